@@ -111,7 +111,7 @@ def _quantiles(evidence: Evidence, reading: Reading, quantile: float) -> dict[st
     plan = evidence.plan
     stratum = None if reading.stratum is None else plan.stratum_names.index(reading.stratum)
     tallies = (
-        evidence.seen.summary.latencies[reading.rule.name, arm, stratum]
+        evidence.seen.summary.latencies_of(reading.rule.name, arm, stratum)
         for arm in (0, plan.arm_names.index(reading.arm))
     )
     baseline, candidate = (Observed(n=t.size, value=t.quantile(quantile)) for t in tallies)

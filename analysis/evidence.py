@@ -122,7 +122,7 @@ class Evidence:
     def baseline_latencies(self, rule: Rule, stratum: str | None) -> Tally:
         """Of a quantile rule."""
         index = None if stratum is None else self.plan.stratum_names.index(stratum)
-        return self.seen.summary.latencies[rule.name, 0, index]
+        return self.seen.summary.latencies_of(rule.name, 0, index)
 
     def _tied_tail(self, rule: Rule, stratum: str | None, series: Series | None) -> float:
         """The room that ties leave a candidate: a baseline that always takes 3 ms has nothing

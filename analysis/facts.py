@@ -31,7 +31,7 @@ class Facts:
     unfinished: Mask  # still `started`
     complete: Mask  # a table row, which waits for no window
     lines: NDArray[np.uint32]  # distinct events about the request
-    versions: NDArray[np.object_]  # as canonical JSON, or ""
+    versions: NDArray[np.uint32]  # an index into `Observation.version_sets`
     values: Floats  # a column for each of `plan.metrics`; NaN is outside the denominator
     feeds: Mask  # a column for each of `plan.feed_uses`
     evidence: Mask  # a column for each of EVIDENCE

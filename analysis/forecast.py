@@ -71,7 +71,7 @@ def obstacle(evidence: Evidence, reading: Reading) -> str | None:
     if rule.baseline_ms is not None:
         # The goal is fewer slow requests than the baseline has.
         baseline = evidence.baseline_latencies(rule, reading.stratum)
-        if baseline.size >= HANDFUL and baseline.values[-1] < rule.baseline_ms:
+        if baseline.size >= HANDFUL and (baseline.quantile(1) or 0) < rule.baseline_ms:
             return "no baseline request is as slow as `baseline_ms`; a fixed limit is `over_ms`"
     return None
 

@@ -1,7 +1,5 @@
 """What a reader should know about a verdict, though it decides nothing."""
 
-import json
-from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
@@ -77,13 +75,9 @@ def _one_sided_notes(plan: Plan, seen: Observation) -> Iterator[Note]:
 
 
 def _version_notes(plan: Plan, seen: Observation) -> Iterator[Note]:
-    values: dict[tuple[int, str], set[str]] = defaultdict(set)
-    for arm, versions in seen.summary.versions:
-        for part, value in json.loads(versions).items():
-            values[arm, part].add(value)
-    for (arm, part), found in sorted(values.items()):
+    for (arm, part), found in seen.versions.items():
         if len(found) > 1:
-            name, first = plan.arm_names[arm], sorted(found)[:_SHOWN_VERSIONS]
+            name, first = plan.arm_names[arm], found[:_SHOWN_VERSIONS]
             shown = ", ".join(map(quote, first)) + (", …" if len(found) > len(first) else "")
             message = f"the version of {quote(part)} changed within {name}: {shown}"
             figures: _Figures = {"arm": name, "part": part, "values": first}

@@ -1,6 +1,7 @@
 """What one look saw."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from stopline.analysis.moments import Moments
@@ -27,6 +28,7 @@ class Observation:
 
     summary: Summary
     thresholds: Thresholds = field(default_factory=dict)
+    version_sets: Sequence[Mapping[str, str]] = ({},)
     refused_lines: int = 0
     has_access_events: bool = False
     unchecked: Mapping[str, int] = field(default_factory=dict)
@@ -38,3 +40,12 @@ class Observation:
     @property
     def traffic(self) -> Moments:
         return next(m for (series, _), m in self.summary.moments.items() if series == Traffic())
+
+    @property
+    def versions(self) -> dict[tuple[int, str], list[str]]:
+        """By arm served and part, such as the model, the versions that it has had."""
+        found: dict[tuple[int, str], set[str]] = defaultdict(set)
+        for code, arm in self.summary.versions:
+            for part, version in self.version_sets[code].items():
+                found[arm, part].add(version)
+        return {key: sorted(found[key]) for key in sorted(found)}

@@ -5,7 +5,6 @@ contributed and puts in what they contribute now, and a first look is the same w
 take out.
 """
 
-from collections import Counter
 from dataclasses import dataclass, fields, is_dataclass
 from typing import Any, TypeVar, cast
 
@@ -47,7 +46,7 @@ class Summary:
     """Arms, steps and strata are indexes from 0. A unit is in the arm of its first request."""
 
     moments: dict[tuple[Series, bool], Moments]  # by series, and whether weights are capped
-    latencies: dict[tuple[str, int, int | None], Tally]  # by metric, arm and stratum
+    latencies: dict[tuple[str, int, int], Tally]  # by metric, arm and stratum
     units: Ints  # by arm
     mature_units: Ints  # by arm and step
     one_request_units: Ints  # by arm and step
@@ -59,10 +58,18 @@ class Summary:
     crossed_units: int  # served two arms
     contaminated_units: int  # that, or an arm that their bucket does not give
     orgs: dict[tuple[int, int], int]  # requests by organisation and arm served
-    versions: dict[tuple[int, str], int]  # requests by arm served and versions
+    versions: dict[tuple[int, int], int]  # requests by versions and arm served
     lines: Ints  # by step
     unusable_requests: Ints  # by step
     early_requests: int  # from before the start
+
+    def latencies_of(self, metric: str, arm: int, stratum: int | None) -> Tally:
+        """Of a quantile rule, in one stratum or in all."""
+        return Tally.union(
+            tally
+            for key, tally in self.latencies.items()
+            if key[:2] == (metric, arm) and stratum in (None, key[2])
+        )
 
     def silent_feeds(self, plan: Plan) -> list[tuple[str, str]]:
         """Each metric with each of its feeds that has never been heard from."""
@@ -101,7 +108,7 @@ def summarize(plan: Plan, facts: Facts, frame: Frame, as_of: float) -> Summary:
     crossed = _units_with(layout, served != arm)
     in_step = _requests_by_unit_and_step(layout)
     counted = mature if plan.waits else mature | ~facts.unfinished
-    has_org, has_versions = facts.org != 0, facts.versions != ""
+    has_org = facts.org != 0
     return Summary(
         moments={
             (series, capped): accumulate(layout, values, capped=capped)
@@ -126,8 +133,8 @@ def summarize(plan: Plan, facts: Facts, frame: Frame, as_of: float) -> Summary:
         ),
         crossed_units=int(crossed.sum()),
         contaminated_units=int((crossed | _units_with(layout, _strayed(plan, facts, steps))).sum()),
-        orgs=_count_pairs(facts.org[has_org], served[has_org]),
-        versions=_count_pairs(served[has_versions], facts.versions[has_versions]),
+        orgs=_count_by_arm(plan, facts.org[has_org], served[has_org]),
+        versions=_count_by_arm(plan, facts.versions, served),
         lines=lines,
         unusable_requests=np.bincount(all_steps[~usable], minlength=steps),
         early_requests=int(((facts.time > 0) & (facts.time < frame.step_starts[0])).sum()),
@@ -214,19 +221,22 @@ def _count_hourly(arm: Ints, step: Ints, hour: Ints, steps: int) -> dict[tuple[i
     return dict(zip(keys, counts.tolist(), strict=True))
 
 
-def _count_pairs(first: NDArray[Any], second: NDArray[Any]) -> dict[tuple[Any, Any], int]:
-    return dict(Counter(zip(first.tolist(), second.tolist(), strict=True)))
+def _count_by_arm(plan: Plan, keys: NDArray[Any], arm: Ints) -> dict[tuple[int, int], int]:
+    found: dict[tuple[int, int], int] = {}
+    for index in range(len(plan.arms)):
+        distinct, counts = np.unique(keys[arm == index], return_counts=True)
+        found |= {(k, index): n for k, n in zip(distinct.tolist(), counts.tolist(), strict=True)}
+    return found
 
 
 def _latencies(
     plan: Plan, facts: Facts, arm: Ints, mature: Mask
-) -> dict[tuple[str, int, int | None], Tally]:
-    tallies: dict[tuple[str, int, int | None], Tally] = {}
+) -> dict[tuple[str, int, int], Tally]:
+    tallies = {}
     for metric in {rule.name for rule in plan.rules if rule.quantile is not None}:
         values = evaluate(Values(metric), plan, facts, arm, mature)
         for index in range(len(plan.arms)):
             in_arm, strata = values[arm == index], facts.stratum[arm == index]
-            tallies[metric, index, None] = Tally.of(in_arm)
-            for stratum in range(len(plan.stratum_names) if plan.strata else 0):
+            for stratum in range(len(plan.stratum_names)):
                 tallies[metric, index, stratum] = Tally.of(in_arm[strata == stratum])
     return tallies

@@ -17,9 +17,8 @@ from stopline.collector.store import Store
 _MINUTE = 60_000_000
 _MOST_SPANS = 20
 _REREAD_AFTER_REMOVAL = 10 * _MINUTE  # a late insert, in a minute that has lost as many rows
-_TOTALS = """
-SELECT (SELECT count() FROM events), countIf(finished), uniqExact(id) > uniqExactIf(id, finished)
-FROM removals"""
+_TOTAL = "SELECT count() FROM events"
+_REMOVALS = "SELECT countIf(finished), uniqExact(id) > uniqExactIf(id, finished) FROM removals"
 
 
 @dataclass(frozen=True)
@@ -31,6 +30,11 @@ class Changes:
     """The latest arrival in the table."""
     removed: bool = False
     """Rows have been deleted, so whatever was derived from the table may be wrong."""
+    types: frozenset[str] | None = frozenset()
+    """Those that the unseen rows may have. None if it could be any."""
+
+    def may_affect(self, type_: str) -> bool:
+        return self.types is None or type_ in self.types
 
     @property
     def condition(self) -> str:
@@ -63,17 +67,20 @@ class Cursor:
     def advance(self) -> Iterator[Changes]:
         """The changes count as seen only if the block ends without an exception."""
         store, horizon = self._store, self._horizon
-        total, removals, removing = store.rows(_TOTALS)[0]
+        removals, removing = store.rows(_REMOVALS)[0]
         marked = horizon is not None and removals != self._removals
         if horizon is None:
             horizon = _horizon_for(store.value("SELECT max(arrived) FROM events"))
-        elif total == self._total() and not (marked or removing):
+        elif not (marked or removing) and store.value(_TOTAL) == self._total():
             yield Changes(newest=self._newest)
             return
-        inserts = self._count("arrived", f"arrived >= {horizon}")
-        minutes, older = self._minutes, f"arrived < {horizon}"
-        if marked or store.value(f"SELECT count() FROM events WHERE {older}") != minutes.total():
-            minutes = Counter(self._count(f"arrived - arrived % {_MINUTE}", older))
+        recent = store.rows(
+            f"SELECT arrived, count(), groupUniqArray(type) FROM events "
+            f"WHERE arrived >= {horizon} GROUP BY arrived"
+        )
+        inserts = {row[0]: row[1] for row in recent}
+        types = (row[2] for row in recent if row[1] > self._inserts.get(row[0], 0))
+        minutes = self._older(horizon, sum(inserts.values()), trusted=not (marked or removing))
         before, now = {**self._minutes, **self._inserts}, {**minutes, **inserts}
         spans = _grown(self._minutes, minutes, _MINUTE) + _grown(self._inserts, inserts, 1)
         seen = self._seen_before(now, removals)
@@ -88,12 +95,24 @@ class Cursor:
             rows=sum(max(0, count - before.get(at, 0)) for at, count in now.items()),
             newest=newest,
             removed=removed,
+            types=None if removed or minutes != self._minutes else frozenset().union(*types),
         )
         self._horizon = max(horizon, _horizon_for(newest))
         self._newest, self._removals, self._resume, self._minutes = newest, removals, None, minutes
         for arrived in [arrived for arrived in inserts if arrived < self._horizon]:
             self._minutes[arrived - arrived % _MINUTE] += inserts.pop(arrived)
         self._inserts = inserts
+
+    def _older(self, horizon: int, recent: int, *, trusted: bool) -> Counter[int]:
+        """The counts by minute, read only if a cheaper count cannot show them to be the same."""
+        store, known = self._store, self._minutes.total()
+        older = f"FROM events WHERE arrived < {horizon}"
+        if trusted and (
+            store.value(_TOTAL) == known + recent or store.value(f"SELECT count() {older}") == known
+        ):
+            return self._minutes
+        by_minute = f"SELECT arrived - arrived % {_MINUTE} AS at, count() {older} GROUP BY at"
+        return Counter({row[0]: row[1] for row in store.rows(by_minute)})
 
     def _seen_before(self, counts: Mapping[int, int], removals: int) -> int:
         if self._resume is None:
@@ -104,10 +123,6 @@ class Cursor:
 
     def _total(self) -> int:
         return self._minutes.total() + sum(self._inserts.values())
-
-    def _count(self, key: str, condition: str) -> dict[int, int]:
-        sql = f"SELECT {key} AS at, count() FROM events WHERE {condition} GROUP BY at"
-        return {row[0]: row[1] for row in self._store.rows(sql)}
 
 
 def _horizon_for(newest: int) -> int:

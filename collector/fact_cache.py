@@ -1,95 +1,123 @@
-"""An experiment's facts, one row a request. It is only a cache: the store can always rebuild it.
+"""An experiment's facts, one row a request. It is only a cache: the store can always rebuild it."""
 
-The columns lie in an unnamed temporary file that is mapped into memory. So they do not grow the
-heap, and under pressure the kernel writes them out where it would otherwise kill the service.
-"""
-
-import mmap
-import tempfile
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stopline.analysis.facts import Facts, Mask
+from stopline.analysis.facts import Facts
+from stopline.collector.mapped import MappedArray
+from stopline.collector.row_index import KEY_BITS, Keys, RowIndex, Rows, high_bits
 
-Rows = NDArray[np.intp]
+Hashes = NDArray[np.uint64]
 
-_GROWTH = 1.5
-_SCAN_ROWS = 1 << 16  # small enough that a scan's temporaries stay in the processor's cache
-_PAGE = bytes(1 << 16)
+_COLUMNS = [field.name for field in fields(Facts)]
+_ROWS_INDEXED_AT_ONCE = 1 << 20
 
 
 class FactCache:
-    def __init__(self, first: Facts, expected_rows: int = 0) -> None:
-        self._codes: dict[str, int] = {}
-        self._size = 0
-        self._room = _mapped(self._encoded(first[:0]), expected_rows)
-        self.overwrite(np.empty(0, np.intp), first)
+    """After an OSError, which means a full disk, it is fit for nothing."""
+
+    def __init__(self, first: Facts) -> None:
+        # A look takes rows from all over, so each row's columns lie together.
+        shapes = [(n, c.dtype, c.shape[1:]) for n, c in zip(_COLUMNS, first.columns, strict=True)]
+        shapes.sort(key=lambda shape: -shape[1].itemsize)
+        self._records = MappedArray(np.dtype(shapes, align=True))
+        self._lookups = {
+            name: _Lookup(self._records, name, key_of)
+            for name, key_of in (("request", high_bits), ("unit", high_bits), ("time", _second))
+        }
+        self.put(first)
 
     def __len__(self) -> int:
-        return self._size
+        return len(self._records.items)
 
-    def __getitem__(self, rows: Rows | slice) -> Facts:
-        """A slice is a view, valid until the next `overwrite`."""
-        facts = self._room[: self._size][rows]
-        codes = facts.versions.astype(np.intp)
-        return replace(facts, versions=np.array([*self._codes], object)[codes])
+    def __getitem__(self, rows: Rows) -> Facts:
+        records = self._records.items.take(rows)
+        return Facts(*(records[name].copy() for name in _COLUMNS))
 
-    def of_requests(self, requests: NDArray[np.uint64]) -> Rows:
-        return self._holding(self._room.request, requests)
+    @property
+    def view(self) -> Facts:
+        """Every row, with no copy made. It is valid until the next `put`."""
+        return Facts(*(self._records.items[name] for name in _COLUMNS))
 
-    def of_units(self, units: NDArray[np.uint64]) -> Rows:
-        return self._holding(self._room.unit, units)
+    @property
+    def unit(self) -> Hashes:
+        return self.view.unit
+
+    def of_units(self, units: Hashes) -> Rows:
+        """All the rows of these units, and now and then all those of another."""
+        return self._lookups["unit"].near(units)
 
     def between(self, after: float, until: float) -> Rows:
-        return self._scan(self._room.time, lambda time: (time > after) & (time <= until))
+        first, last = _second(np.array([[after], [until]]))
+        rows = self._lookups["time"].within(first, last)
+        times = self.view.time[rows]
+        return rows[(times > after) & (times <= until)]
 
-    def overwrite(self, rows: Rows, fresh: Facts) -> None:
-        """Puts fresh facts in the given rows, and the rest of them at the end."""
-        size = self._size + len(fresh) - len(rows)
-        if size > len(self._room):
-            self._room = _mapped(self._room[: self._size], int(size * _GROWTH))
-        places = np.concatenate([rows, np.arange(self._size, size)])
-        for column, values in zip(self._room.columns, self._encoded(fresh).columns, strict=True):
-            column[places] = values
-        self._size = size
-
-    def _encoded(self, facts: Facts) -> Facts:
-        codes = self._codes
-        numbers = [codes.setdefault(text, len(codes)) for text in facts.versions.tolist()]
-        return replace(facts, versions=np.array(numbers, np.uint32))
-
-    def _holding(self, column: NDArray[np.uint64], wanted: NDArray[np.uint64]) -> Rows:
-        if not len(wanted):
-            return np.empty(0, np.intp)
-        # These are hashes, so a table of their low bits rules out nearly every row at a glance.
-        low_bits = (1 << min(len(wanted).bit_length() + 7, 24)) - 1
-        sieve = np.zeros(low_bits + 1, bool)
-        sieve[wanted.view(np.int64) & low_bits] = True
-        maybe = self._scan(column, lambda hashes: sieve.take(hashes.view(np.int64) & low_bits))
-        ordered, found = np.sort(wanted), column[maybe]
-        return np.compress(ordered.take(ordered.searchsorted(found), mode="clip") == found, maybe)
-
-    def _scan(self, column: NDArray[Any], test: Callable[[NDArray[Any]], Mask]) -> Rows:
-        used, starts = column[: self._size], range(0, max(self._size, 1), _SCAN_ROWS)
-        return np.concatenate([np.flatnonzero(test(used[at:][:_SCAN_ROWS])) + at for at in starts])
+    def put(self, fresh: Facts) -> Facts:
+        """Gives the facts that it replaced."""
+        rows = self._lookups["request"].near(fresh.request)
+        rows = rows[np.isin(self.view.request[rows], fresh.request)]
+        stale, known = self[rows], len(self)
+        fresh = fresh[_led_by(stale.request, fresh.request)]
+        self._records.resize(known + len(fresh) - len(rows))
+        records = np.zeros(len(fresh), self._records.items.dtype)
+        for name, column in zip(_COLUMNS, fresh.columns, strict=True):
+            records[name] = column
+        self._records.items[rows], self._records.items[known:] = np.split(records, [len(rows)])
+        for name, lookup in self._lookups.items():
+            lookup.moved(rows[getattr(stale, name) != records[name][: len(rows)]])
+        return stale
 
 
-def _mapped(facts: Facts, capacity: int) -> Facts:
-    """A copy of the facts with room for more. Raises OSError if the disk is full."""
-    capacity = (capacity // 8 + 1) * 8  # every column then starts aligned
-    shapes = [(capacity, *column.shape[1:]) for column in facts.columns]
-    sizes = [int(np.prod(s)) * c.itemsize for s, c in zip(shapes, facts.columns, strict=True)]
-    with tempfile.TemporaryFile() as file:
-        # Written out in full, because a mapped write to a hole in a full disk kills the process.
-        file.writelines([_PAGE] * (sum(sizes) // len(_PAGE) + 1))
-        file.flush()
-        memory = mmap.mmap(file.fileno(), 0)
-    columns = []
-    for column, shape, offset in zip(facts.columns, shapes, np.cumsum([0, *sizes]), strict=False):
-        columns.append(np.ndarray(shape, column.dtype, memory, offset))
-        columns[-1][: len(column)] = column
-    return Facts(*columns)
+class _Lookup:
+    """An index on one column. It catches up when asked, so until then it costs nothing."""
+
+    def __init__(
+        self, records: MappedArray, column: str, key_of: Callable[[NDArray[Any]], Keys]
+    ) -> None:
+        self._records, self._column, self._key_of = records, column, key_of
+        self._index, self._indexed = RowIndex(), 0
+
+    def moved(self, rows: Rows) -> None:
+        """Call when these rows have new values."""
+        self._add(rows[rows < self._indexed])
+
+    def near(self, values: NDArray[Any]) -> Rows:
+        """The rows that share a key with any of the values, in order."""
+        keys = _distinct(self._key_of(values))
+        return self.within(keys, keys)
+
+    def within(self, firsts: Keys, lasts: Keys) -> Rows:
+        while self._indexed < (size := len(self._records.items)):
+            end = min(self._indexed + _ROWS_INDEXED_AT_ONCE, size)
+            self._add(np.arange(self._indexed, end))
+            self._indexed = end
+        keys, rows = self._index.find(firsts, lasts)
+        return _distinct(rows[self._keys(rows) == keys])  # a row that moved left its old entry
+
+    def _add(self, rows: Rows) -> None:
+        self._index.add(self._keys(rows), rows)
+
+    def _keys(self, rows: Rows) -> Keys:
+        return self._key_of(self._records.items[self._column][rows])
+
+
+def _second(times: NDArray[Any]) -> Keys:
+    return times.clip(0, (1 << KEY_BITS) - 1).astype(np.uint64)
+
+
+def _distinct(numbers: NDArray[Any]) -> NDArray[Any]:
+    """As np.unique, whose hash table takes ten times as long."""
+    ordered = np.sort(numbers)
+    return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def _led_by(leaders: Hashes, requests: Hashes) -> Rows:
+    """The order of the requests that puts the leaders first, as they stand."""
+    by_hash = requests.argsort()
+    leading = requests.searchsorted(leaders, sorter=by_hash)
+    return np.concatenate([by_hash[leading], np.sort(np.delete(by_hash, leading))])

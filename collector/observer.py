@@ -2,31 +2,28 @@
 
 from collections.abc import Callable
 from functools import reduce
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from stopline.analysis.critical import DUPLICATE_TICKET, UNCHECKED
+from stopline.analysis.critical import DUPLICATE_TICKET
 from stopline.analysis.facts import Facts
 from stopline.analysis.observation import FeedHealth, Observation
 from stopline.analysis.plan import Plan
 from stopline.analysis.series import Thresholds, freeze_thresholds
 from stopline.analysis.state import Rollout
 from stopline.analysis.summary import Frame, Summary, combine, summarize
+from stopline.collector import shares
 from stopline.collector.cursor import Changes, Cursor
 from stopline.collector.fact_cache import FactCache
-from stopline.collector.fact_query import read_facts
+from stopline.collector.fact_query import FactReader
 from stopline.collector.store import Store
+from stopline.collector.surroundings import Surroundings
 
-_EVENTS_PER_QUERY = 500_000
-_FACTS_PER_SUMMARY = 500_000
-_EVENTS_PER_REQUEST = 2  # roughly; it only sizes the queries
+_FACTS_PER_SUMMARY = 100_000
+_MOST_PARTS = 200  # each part scans a whole column, so their number must not grow with the rows
 _FEW_FACTS = 10_000
-_HEADROOM = 1.1
 _MOST_CANCELLATION = 1e4
-_STAMPED = "type = 'request' AND mapContains(arms, {experiment:String})"
-_ANY_ACCESS = "SELECT 1 FROM events WHERE type = 'access' LIMIT 1"
 _DUPLICATES = f"SELECT request_hash FROM findings WHERE rule = '{DUPLICATE_TICKET}'"
 
 
@@ -42,19 +39,19 @@ class Observer:
     def __init__(self, store: Store, plan: Plan) -> None:
         self._store, self._plan = store, plan
         self._cursor = Cursor(store)
+        self._reader = FactReader(store, plan)
+        self._surroundings = Surroundings(store, plan.id)
         self._cache: FactCache | None = None
         self._last: _Look | None = None
         self._thresholds_settled_at = np.inf
-        self._duplicates_written = 0
-        self._last_heard = 0.0
-        self._has_access = False
+        self._duplicates_mark = 0
 
     @property
     def facts(self) -> Facts:
         """As of the last observation, and valid until the next."""
         if self._cache is None:
             raise RuntimeError("there has been no observation yet")
-        return self._cache[:]
+        return self._cache.view
 
     def observe(
         self,
@@ -63,85 +60,59 @@ class Observer:
         health: Callable[[float | None], FeedHealth] | None = None,
     ) -> Observation:
         """`health` turns the last arrival into the feed's health; files have none."""
-        store, plan = self._store, self._plan
-        step_start = rollout.step_starts[-1] if health else 0
-        duplicates, refused, unchecked = store.rows(
-            _SURROUNDINGS, experiment=plan.id, since=round(step_start * 1e6)
-        )[0]
+        around = self._surroundings
         with self._cursor.advance() as changes:
-            if changes.removed or (changes.spans and not self._has_access):
-                self._has_access = bool(store.rows(_ANY_ACCESS))
+            around.refresh(changes, rollout.step_starts[-1] if health else 0)
             last, changed = self._last, None
-            if self._cache is None or changes.removed:
-                self._cache, self._last = None, None
-                self._cache = self._rebuild()
-            else:
-                changed = self._refresh(
-                    self._cache, changes, duplicates != self._duplicates_written
-                )
+            try:
+                if self._cache is None or changes.removed:
+                    self._cache, self._last = None, None
+                    self._cache = self._rebuild()
+                else:
+                    changed = self._refresh(self._cache, changes)
+            except OSError:
+                self._cache = None
+                raise
             look = self._summarize(self._cache, last, changed, rollout.step_starts, as_of)
-        self._last, self._duplicates_written = look, duplicates
+        self._last, self._duplicates_mark = look, around.duplicates_mark
         return Observation(
             as_of=as_of,
             summary=look.summary,
             thresholds=look.frame.thresholds,
-            refused_lines=refused,
-            has_access_events=self._has_access,
-            unchecked=unchecked,
+            version_sets=self._reader.version_sets,
+            refused_lines=around.refused_lines,
+            has_access_events=around.has_access,
+            unchecked=around.unchecked,
             feed=health(self._heard(rollout)) if health else None,
         )
 
     def _heard(self, rollout: Rollout) -> float | None:
         if rollout.state == "running":
-            return self._last_heard or None
+            return self._reader.last_arrived or None
         # Nothing is stamped now, so any request shows that the feed is alive.
         newest = self._store.value("SELECT max(arrived) FROM events WHERE type = 'request'")
-        return max(self._last_heard, newest / 1e6) or None
+        return max(self._reader.last_arrived, newest / 1e6) or None
 
     def _rebuild(self) -> FactCache:
-        requests = self._store.value(
-            f"SELECT count() FROM events WHERE {_STAMPED}", experiment=self._plan.id
-        )
-        pieces = map(self._read, self._shares(_STAMPED, requests * _EVENTS_PER_REQUEST))
-        cache = FactCache(next(pieces), int(requests * _HEADROOM))
+        parts = shares.of_experiment(self._store, self._plan.id)
+        pieces = (self._reader.read(share.requests) for share in parts)
+        cache = FactCache(next(pieces))
         for fresh in pieces:
-            cache.overwrite(cache.of_requests(fresh.request), fresh)
+            cache.put(fresh)
         return cache
 
-    def _refresh(
-        self, cache: FactCache, changes: Changes, duplicates_changed: bool
-    ) -> tuple[Facts, Facts] | None:
+    def _refresh(self, cache: FactCache, changes: Changes) -> tuple[Facts, Facts] | None:
         """Brings the cache up to date. Gives the facts replaced and their replacements, if few."""
-        dirty = self._shares(changes.condition, changes.rows) if changes.spans else []
-        if duplicates_changed:  # a ticket stops counting when an earlier one arrives late
+        parts = shares.cut(self._store, changes.condition, changes.rows) if changes.spans else []
+        dirty = [share.requests for share in parts]
+        # A ticket stops counting when an earlier one arrives late.
+        if self._surroundings.duplicates_mark != self._duplicates_mark:
             dirty[-1:] = [" UNION ALL ".join([*dirty[-1:], _DUPLICATES])]
-        stale = fresh = cache[:0]
-        for requests in dirty:
-            fresh = self._read(requests)
+        stale = fresh = cache.view[:0]
+        for fresh in map(self._reader.read, dirty):
             self._last = None  # it no longer matches the cache, should anything fail from here on
-            rows = cache.of_requests(fresh.request)
-            stale = cache[rows]
-            cache.overwrite(rows, fresh)
+            stale = cache.put(fresh)
         return (stale, fresh) if len(dirty) <= 1 else None
-
-    def _shares(self, condition: str, events: int) -> list[str]:
-        """Queries for the requests that these events are about, in runs of bounded size."""
-        select = f"SELECT request_hash FROM events WHERE {condition}"
-        parts = 1 + events // _EVENTS_PER_QUERY
-        if parts == 1:
-            return [select]
-        levels = ", ".join(str(part / parts) for part in range(1, parts))
-        cuts = self._store.value(
-            f"SELECT quantiles({levels})(arrived) FROM events WHERE {condition}",
-            experiment=self._plan.id,
-        )
-        edges = sorted({-1, *map(int, cuts), 2**62})
-        return [f"{select} AND arrived > {a} AND arrived <= {b}" for a, b in pairwise(edges)]
-
-    def _read(self, requests: str) -> Facts:
-        facts, last_arrived = read_facts(self._store, self._plan, f"request_hash IN ({requests})")
-        self._last_heard = max(self._last_heard, last_arrived)
-        return facts
 
     def _update(
         self, cache: FactCache, last: _Look, stale: Facts, fresh: Facts, as_of: float
@@ -149,8 +120,8 @@ class Observer:
         """The last summary with the changed units redone. None if it is better done afresh."""
         plan = self._plan
         matured = cache.between(*sorted((last.as_of - plan.window, as_of - plan.window)))
-        rows = cache.of_units(np.concatenate([stale.unit, fresh.unit, cache[matured].unit]))
-        if not (len(rows) or len(stale)):
+        rows = cache.of_units(np.concatenate([stale.unit, fresh.unit, cache.unit[matured]]))
+        if not len(rows):
             return last.summary
         if 2 * len(rows) > len(cache) > _FEW_FACTS:
             return None
@@ -170,28 +141,28 @@ class Observer:
         as_of: float,
     ) -> _Look:
         if last is None or changed is None:
-            frame, summary = Frame(step_starts, self._thresholds(cache[:])), None
+            frame, summary = Frame(step_starts, self._thresholds(cache)), None
         else:
             times = np.concatenate([facts.time for facts in changed])
             may_move = (times <= self._thresholds_settled_at).any()
-            thresholds = self._thresholds(cache[:]) if may_move else last.frame.thresholds
+            thresholds = self._thresholds(cache) if may_move else last.frame.thresholds
             frame = Frame(step_starts, thresholds)
             summary = self._update(cache, last, *changed, as_of) if frame == last.frame else None
-        return _Look(frame, as_of, summary or summarize_all(self._plan, cache[:], frame, as_of))
+        return _Look(frame, as_of, summary or summarize_all(self._plan, cache, frame, as_of))
 
-    def _thresholds(self, facts: Facts) -> Thresholds:
-        thresholds, self._thresholds_settled_at = freeze_thresholds(self._plan, facts)
+    def _thresholds(self, cache: FactCache) -> Thresholds:
+        thresholds, self._thresholds_settled_at = freeze_thresholds(self._plan, cache.view)
         return thresholds
 
 
-def summarize_all(plan: Plan, facts: Facts, frame: Frame, as_of: float) -> Summary:
-    parts = 1 + len(facts) // _FACTS_PER_SUMMARY
-    if parts == 1:
+def summarize_all(plan: Plan, facts: Facts | FactCache, frame: Frame, as_of: float) -> Summary:
+    """Some of the units at a time, to bound the memory that it takes."""
+    parts = min(1 + len(facts) // _FACTS_PER_SUMMARY, _MOST_PARTS)
+    if parts == 1 and isinstance(facts, Facts):
         return summarize(plan, facts, frame, as_of)
-    part_of = (facts.unit % np.uint64(parts)).astype(np.uint16)
-    return reduce(
-        combine, (summarize(plan, facts[part_of == p], frame, as_of) for p in range(parts))
-    )
+    part_of = facts.unit.astype(np.uint16) % parts
+    pieces = (facts[np.flatnonzero(part_of == part)] for part in range(parts))
+    return reduce(combine, (summarize(plan, piece, frame, as_of) for piece in pieces))
 
 
 def _drowned(summary: Summary, removed: Summary) -> bool:
@@ -200,20 +171,3 @@ def _drowned(summary: Summary, removed: Summary) -> bool:
         removed.moments[key].squares.sum() > _MOST_CANCELLATION * abs(moments.squares.sum())
         for key, moments in summary.moments.items()
     )
-
-
-# Each subquery costs some milliseconds to plan, which is more than any of them takes to run.
-_SURROUNDINGS = f"""
-SELECT
-    maxIf(written, rule = '{DUPLICATE_TICKET}'),
-    (
-        SELECT uniqExact(key) FROM events
-        WHERE type = 'refusal' AND arrived >= {{since:Int64}}
-            AND (empty(arms) OR mapContains(arms, {{experiment:String}}))
-    ),
-    sumMapArrayIf(
-        arrayMap(s -> map(s.2, toUInt64(1)), arrayFilter(s -> s.1 = {{experiment:String}}, stamps)),
-        rule = '{UNCHECKED}' AND standing
-    )
-FROM findings FINAL
-"""

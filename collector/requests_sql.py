@@ -18,7 +18,7 @@ _SCALARS = (
 )
 _COLLECTIONS = ("latency_ms", "retrieved", "context", "cited", "versions", "outcomes")
 # Two levels give 256 small blocks, each paying for every expression. Only they can spill to disk.
-_ONE_BLOCK = "SETTINGS group_by_two_level_threshold = 0, group_by_two_level_threshold_bytes = 0"
+_ONE_LEVEL = "SETTINGS group_by_two_level_threshold = 0, group_by_two_level_threshold_bytes = 0"
 
 
 def requests_sql(
@@ -81,6 +81,7 @@ def requests_sql(
             max(is_request AND (e.context != {NOT_SENT} OR e.cited != {NOT_SENT})) AS has_documents,
             max(e.expected_status != '') AS has_expected_status,
             length(arrayDistinct(groupArray(e.digest))) AS lines,
+            minIf(e.arrived, is_request AND stamp != '') AS first_stamped,
             max(e.arrived) AS last_arrived
         FROM (
             SELECT *, request_hash, digest FROM events
@@ -89,5 +90,5 @@ def requests_sql(
         ) AS e
         GROUP BY e.request_hash
         HAVING arm != ''
-        {"" if unbounded else _ONE_BLOCK}
+        {"" if unbounded else _ONE_LEVEL}
     )"""

@@ -14,6 +14,7 @@ QUANTILES = (0.5, 0.95, 0.99)
 MOST_STAGES = 20
 """Senders name their stages, so only the busiest are kept."""
 
+SAMPLED_REQUESTS = 20_000
 TOTAL = "total"
 
 
@@ -33,20 +34,43 @@ class Latencies:
     """By arm, the requests that are left out because they failed. Every arm has an entry."""
 
 
-def read_stage_latency(
-    store: Store, plan: Plan, *, arrived_since: float = 0, until: float | None = None
-) -> Latencies:
+def read_stage_latency(store: Store, plan: Plan, *, until: float | None = None) -> Latencies:
     """Each finished request once, in the arm that served it. Raises StoreError.
 
-    `arrived_since` sees only the versions of requests that have arrived since then, and `until`
-    only the requests that had begun by then.
+    `until` sees only the requests that had begun by then.
     """
-    # A latency needs no other event, so a recent window reads only its own range of the table.
-    recent = "type = 'request' AND arrived >= {since:Int64}"
+    # A latency needs no other event.
+    requests = requests_sql("type = 'request'", unbounded=True)
+    if until is not None:
+        requests = f"SELECT * FROM ({requests}) WHERE time <= {round(until * 1e6)}"
+    return _read(store, plan, requests, [1] * len(plan.arms))
+
+
+def read_recent_latency(store: Store, plan: Plan, arrived_since: float) -> Latencies:
+    """The same for the versions of requests that have arrived lately.
+
+    This is read every few seconds, so its cost must not grow with the traffic. A busy arm's figures
+    come from a sample by request hash, and its counts are scaled up.
+    """
+    recent = f"type = 'request' AND arrived >= {round(arrived_since * 1e6)}"
+    arm = "indexOf({arms:Array(String)}, arms[{experiment:String}])"
+    sent = store.rows(
+        f"SELECT {arm} AS arm, count() FROM events WHERE {recent} GROUP BY arm",
+        experiment=plan.id,
+        arms=list(plan.arm_names),
+    )
+    lines = {row[0] - 1: row[1] for row in sent}
+    strides = [1 + lines.get(index, 0) // SAMPLED_REQUESTS for index in range(len(plan.arms))]
+    sampled = f"{recent} AND request_hash % greatest({strides}[{arm}], 1) = 0 AND {arm} > 0"
+    return _read(store, plan, requests_sql(sampled), strides)
+
+
+def _read(store: Store, plan: Plan, requests: str, strides: list[int]) -> Latencies:
+    stride = dict(zip(plan.arm_names, strides, strict=True))
     rows = store.rows(
         f"""
         SELECT arm, stage.1, count(), quantilesExactInclusive{QUANTILES}(assumeNotNull(stage.2))
-        FROM ({requests_sql(recent, unbounded=not arrived_since)})
+        FROM ({requests})
         -- No stage has the empty name, so failures are counted under it in the same pass.
         ARRAY JOIN if(
             status IN {get_args(FailedStatus)},
@@ -54,17 +78,15 @@ def read_stage_latency(
             CAST(latency_ms, 'Array(Tuple(String, Nullable(Float64)))')
         ) AS stage
         WHERE status != 'started' AND stage.2 IS NOT NULL AND arm IN {{arms:Array(String)}}
-            AND {"true" if until is None else "time <= {until:Int64}"}
         GROUP BY arm, stage.1
         """,
         arms=list(plan.arm_names),
-        since=round(arrived_since * 1e6),
-        until=round((until or 0) * 1e6),
         **plan_parameters(plan),
     )
-    failed = dict.fromkeys(plan.arm_names, 0) | {arm: n for arm, stage, n, _ in rows if not stage}
+    failed = dict.fromkeys(plan.arm_names, 0)
+    failed |= {arm: n * stride[arm] for arm, stage, n, _ in rows if not stage}
     stages = [
-        StageLatency(arm, stage, n, dict(zip(QUANTILES, quantiles, strict=True)))
+        StageLatency(arm, stage, n * stride[arm], dict(zip(QUANTILES, quantiles, strict=True)))
         for arm, stage, n, quantiles in rows
         if stage
     ]

@@ -34,6 +34,10 @@ _UNKNOWN_DATABASE = 81
 _LONGEST_ERROR = 1_000
 # By default the engine takes up to 90% of the memory, and the process has other uses for it.
 _MEMORY_SHARE = 0.5
+_EMBEDDED_SETTINGS = {
+    "output_format_arrow_compression_method": "none",  # the result never leaves the process
+    "input_format_parallel_parsing": 0,  # it costs a fifth more CPU, and inserts overlap anyway
+}
 
 # Every failure becomes a StoreError, which is logged once and not at each retry.
 logging.getLogger("clickhouse_connect").setLevel(logging.CRITICAL)
@@ -69,6 +73,7 @@ class Store:
         """A process can have one directory open, and a directory one process."""
         directory = directory.resolve()
         engine = {
+            **_EMBEDDED_SETTINGS,
             "backups.allowed_path": str(directory / BACKUPS),
             "max_server_memory_usage_to_ram_ratio": _MEMORY_SHARE,
         }

@@ -81,10 +81,14 @@ class Watcher:
     def _examine(self, changes: Changes, access: AccessIndex) -> bool:
         """Brings the findings up to date, and says whether any failure was involved."""
         new = changes.condition
-        grants = list(self._grants(new))
+        grants = list(self._grants(new)) if changes.may_affect("access") else []
         access.add(grants)
+        # Nearly always there is none, and asking once is then cheaper than asking in each query.
+        in_doubt = suspects_sql.contested_keys_sql(new)
+        contested_keys = in_doubt if self._store.rows(f"{in_doubt} LIMIT 1") else None
         suspects = suspects_sql.suspects_sql(
             new,
+            contested=contested_keys,
             has_access=bool(access),
             access_changed_at=min((grant.time for grant in grants), default=None),
         )
@@ -92,7 +96,7 @@ class Watcher:
         examined: dict[str, int] = {}
         contested: list[Case] = []
         keys: set[str] = set()
-        rows = self._store.stream(suspects_sql.cases_sql(suspects, new, changes.newest))
+        rows = self._store.stream(suspects_sql.cases_sql(suspects, contested_keys, changes.newest))
         for (request_id, request_hash), its_rows in groupby(rows, itemgetter(0, -1)):
             case, its_keys = _case(request_id, map(_Row._make, its_rows))
             examined[request_id] = request_hash

@@ -1,6 +1,7 @@
 """Turns critical failures into halts. It never waits for a look."""
 
 import threading
+import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
@@ -31,6 +32,8 @@ class Guard:
         self._recovery_seconds = RECOVERY_SECONDS if store.shared else 0
         self._failed = False
         self._no_lease_before = 0.0
+        self.swept_until = float("-inf")
+        """On the monotonic clock. Every event stored before it has had its effect."""
         self.feed_lease_seconds: Callable[[], float] = lambda: LEASE_SECONDS
         """A Kafka feed shortens the lease here while critical events may be waiting unread."""
 
@@ -87,7 +90,7 @@ class Guard:
             if self._sweeps_begun > asked_at and self._current_at is not None:
                 return  # a whole sweep has run while this one waited
             self._sweeps_begun += 1
-            began = self._clock()
+            began, covers = self._clock(), time.monotonic()
             try:
                 self._sweep()
             except BaseException:
@@ -96,7 +99,7 @@ class Guard:
                 raise
             if self._failed and self._recovery_seconds:
                 self._no_lease_before = self._clock() + self._recovery_seconds
-            self._current_at, self._failed = began, False
+            self._current_at, self._failed, self.swept_until = began, False, covers
 
     def _sweep(self) -> None:
         self._inlet.prepare()

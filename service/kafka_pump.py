@@ -29,6 +29,7 @@ RETRY_SECONDS = 1.0
 
 _WAIT_FOR_ACCESS_SECONDS = 30
 _VIOLATION_WAITS_SECONDS = 2
+_WAIT_FOR_SWEEP_SECONDS = 1
 _REFUSALS_LOGGED_EVERY_SECONDS = 60
 
 
@@ -77,6 +78,7 @@ class Pump:
         self._name = f"Kafka topic {quote(subscription.topic)}"
         self._reader: Reader | None = None
         self._waiting: deque[_Parcel] = deque()
+        self._unswept: deque[tuple[float, dict[TopicPartition, int]]] = deque()
         self._durable: queue.SimpleQueue[dict[TopicPartition, int]] = queue.SimpleQueue()
         self._knows_plans = False
         self._retry_at = self._refusals_logged_at = float("-inf")
@@ -99,6 +101,8 @@ class Pump:
         self._stores.stop()
         with suppress(StoreError, BusyError):
             self._keep(self._ready())
+        with suppress(StoreError):
+            self._release(patience=0)
         try:
             if self._reader:
                 self._commit(self._reader)
@@ -148,6 +152,8 @@ class Pump:
         time.sleep(max(0.0, self._retry_at - time.monotonic()))
         try:
             self._keep(self._ready())
+            urgent = self._subscription.topic == self._settings.urgent_topic
+            self._release(patience=0 if urgent else _WAIT_FOR_SWEEP_SECONDS)
         except Exception as error:
             self._retry_at = time.monotonic() + RETRY_SECONDS
             if not isinstance(error, BusyError):
@@ -164,11 +170,25 @@ class Pump:
         batch = _joined([parcel.batch for parcel in parcels])
         if batch.rows:
             self._service.keep(batch)
-            # With this, a committed offset also means that the critical rules have got that far.
-            self._service.guard.sweep()
         gaps.record(self._service.store, (gap for parcel in parcels for gap in parcel.gaps))
+        stored_at = time.monotonic() if batch.rows else float("-inf")
         for _ in parcels:
-            self._durable.put(self._waiting.popleft().offsets)
+            self._unswept.append((stored_at, self._waiting.popleft().offsets))
+
+    def _release(self, patience: float) -> None:
+        """A committed offset also means that the critical rules have got that far.
+
+        They run twice a second anyway, and running them after each insert would take a whole core.
+        """
+        guard = self._service.guard
+        while self._unswept:
+            stored_at, offsets = self._unswept[0]
+            if stored_at > guard.swept_until:
+                if time.monotonic() < stored_at + patience:
+                    return
+                guard.sweep()
+            self._durable.put(offsets)
+            self._unswept.popleft()
 
     def _mention(self, source: str, batch: Batch) -> None:
         """A producer gets no reply, so the log tells of its mistakes, though never in a flood."""

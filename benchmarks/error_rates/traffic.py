@@ -103,7 +103,7 @@ class Traffic:
             unfinished=no,
             complete=no,
             lines=np.ones(requests, dtype=np.uint32),
-            versions=np.full(requests, "", dtype=object),
+            versions=np.zeros(requests, np.uint32),
             values=np.column_stack([self.values[name][first] for name in plan.metrics]),
             feeds=np.column_stack(feeds) if feeds else np.zeros((requests, 0), dtype=bool),
             evidence=np.ones((requests, len(EVIDENCE)), dtype=bool),

@@ -5,12 +5,11 @@ from typing import Any
 
 from stopline.analysis.metrics import Metric
 from stopline.analysis.state import Rollout
+from stopline.collector import shares
 from stopline.collector.fact_query import plan_parameters
 from stopline.collector.metric_sql import Compiler, with_missing
 from stopline.collector.requests_sql import requests_sql
 from stopline.collector.store import Store
-
-EVENTS_PER_QUERY = 1_000_000
 
 
 class Scope:
@@ -18,7 +17,7 @@ class Scope:
         self.store, self.rollout, self.plan = store, rollout, rollout.plan
         self.compiler = Compiler()
         self._as_of = round(as_of * 1e6)
-        self._parts = 1 + store.value("SELECT count() FROM events") // EVENTS_PER_QUERY
+        self._shares = shares.of_experiment(store, self.plan.id)
 
     def metric(self, name: str) -> Metric:
         metric = self.plan.define(name)
@@ -47,14 +46,21 @@ class Scope:
         return not any(self.rows("SELECT 1", f"WHERE {heard} LIMIT 1"))
 
     def rows(
-        self, select: str, rest: str = "", *, targeted: bool = False, only: str = "true"
+        self, select: str, rest: str = "", *, targeted: bool = False, with_event: str | None = None
     ) -> Iterator[Sequence[Any]]:
-        """Runs `select FROM requests rest` over a share of them at a time, to bound memory."""
-        for part in range(self._parts):
-            share = f" AND request_hash % {self._parts} = {part}" if self._parts > 1 else ""
+        """Runs `select FROM requests rest` over a share of them at a time, to bound memory.
+
+        `with_event` leaves out the requests that have no event which meets it.
+        """
+        for share in self._shares:
+            some = f"request_hash IN ({share.requests})"
+            if with_event:
+                having = f"SELECT request_hash FROM events PREWHERE {some} WHERE {with_event}"
+                some = f"request_hash IN ({having})"
             requests = f"""
-                {with_missing(requests_sql(only + share, targeted=targeted))}
-                WHERE has({{arms:Array(String)}}, arm) AND time <= {self._as_of}"""
+                {with_missing(requests_sql(some, targeted=targeted))}
+                WHERE {share.covers("first_stamped")}
+                    AND has({{arms:Array(String)}}, arm) AND time <= {self._as_of}"""
             yield from self.query(f"{select} FROM ({requests}) {rest}")
 
     def query(self, sql: str) -> Sequence[Sequence[Any]]:

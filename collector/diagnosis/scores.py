@@ -12,10 +12,7 @@ from stopline.collector.metric_sql import latest_scores
 MOST_SCORES = 50
 MOST_RATERS = 50
 
-_SCORED = """request_hash IN (
-    SELECT request_hash FROM events
-    WHERE type = 'score' OR arrayExists(key -> startsWith(key, 'score.'), mapKeys(outcomes))
-)"""
+_SCORED = "type = 'score' OR arrayExists(key -> startsWith(key, 'score.'), mapKeys(outcomes))"
 # Name, rater, version and value. A table's cell has no rater, and stands for all of them.
 _RATINGS = f"""arrayConcat(
     arrayMap(
@@ -43,7 +40,7 @@ def read_coverage(scope: Scope) -> list[ScoreCoverage]:
         SELECT r.1, arm, r.2, r.3, match(r.2, {scope.compiler.text(JUDGE)}) AS judge,
             count(), sum(r.4), sum(weight), sum(weight * r.4)""",
         "ARRAY JOIN ratings AS r GROUP BY r.1, arm, r.2, r.3",
-        only=_SCORED,
+        with_event=_SCORED,
     ):
         requests[name, arm] += weight
         totals[name, arm] += weighted
@@ -94,7 +91,7 @@ def read_agreement(scope: Scope, coverage: Sequence[ScoreCoverage]) -> list[Agre
         SELECT p.1, p.2, p.3, p.4, p.5, count(), countIf(turn = 1)""",
         """ARRAY JOIN pairs AS p, arrayEnumerateUniq(arrayMap(q -> (q.1, q.2, q.3), pairs)) AS turn
         GROUP BY p""",
-        only=_SCORED,
+        with_event=_SCORED,
     ):
         pairs[name, first, second][one, other] += number
         requests[name, first, second] += firsts

@@ -1,8 +1,5 @@
 """From a judgement to a finished report."""
 
-import json
-from collections import defaultdict
-
 from stopline.analysis.judgement import Judgement
 from stopline.collector.diagnosis import diagnose
 from stopline.collector.stage_latency import read_stage_latency
@@ -57,8 +54,7 @@ def write(dossier: Dossier, lang: Lang, format_: Format) -> str:
 
 
 def _versions(judged: Judgement) -> dict[str, dict[str, list[str]]]:
-    found: dict[str, dict[str, set[str]]] = defaultdict(lambda: defaultdict(set))
-    for arm, versions in judged.seen.summary.versions:
-        for part, value in json.loads(versions).items():
-            found[judged.rollout.plan.arm_names[arm]][part].add(value)
-    return {arm: {part: sorted(v) for part, v in parts.items()} for arm, parts in found.items()}
+    found: dict[str, dict[str, list[str]]] = {}
+    for (arm, part), versions in judged.seen.versions.items():
+        found.setdefault(judged.rollout.plan.arm_names[arm], {})[part] = versions
+    return found

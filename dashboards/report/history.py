@@ -1,7 +1,7 @@
 """The deciding differences over time, replayed from the facts with the verdict's own statistics."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -75,8 +75,6 @@ def evidence_at(judged: Judgement, time: float) -> Evidence:
     step = rollout.step_at(time)
     frame = Frame(rollout.step_starts[:step], thresholds)
     facts = judged.facts[judged.facts.time <= time]
-    # Orgs and versions are counted one by one, and no difference depends on them.
-    facts = replace(facts, org=np.zeros_like(facts.org), versions=np.full(len(facts), "", object))
     summary = summarize_all(rollout.plan, facts, frame, time)
     return Evidence(rollout.plan, step, Observation(time, summary, thresholds))
 

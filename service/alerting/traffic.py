@@ -6,7 +6,7 @@ from typing import NamedTuple
 from stopline.analysis.state import Rollout
 from stopline.collector import traffic
 from stopline.collector.cursor import Changes, Cursor
-from stopline.collector.stage_latency import Latencies, read_stage_latency
+from stopline.collector.stage_latency import Latencies, read_recent_latency
 from stopline.collector.traffic import LateRequests
 from stopline.service.core import Service
 from stopline.service.guard import LEASE_SECONDS
@@ -49,7 +49,7 @@ class Traffic:
             read_at=now,
             events_per_second={type_: number / _RATE_SECONDS for type_, number in events.items()},
             latencies={
-                name: read_stage_latency(store, rollout.plan, arrived_since=now - _LATENCY_SECONDS)
+                name: read_recent_latency(store, rollout.plan, now - _LATENCY_SECONDS)
                 for name, rollout in watched.items()
             },
         )

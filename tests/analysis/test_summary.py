@@ -34,7 +34,7 @@ def messy_facts(seed, size=400):
         facts,
         unit=rng.integers(60, size=size).astype(np.uint64),
         org=rng.integers(5, size=size).astype(np.uint64),
-        versions=rng.choice(np.array(["", '{"a":"1"}', '{"a":"2"}'], object), size),
+        versions=rng.integers(3, size=size).astype(np.uint32),
     )
 
 
@@ -44,7 +44,10 @@ def summarizer(facts):
 
 
 def assert_same(left, right):
-    if is_dataclass(left):
+    if isinstance(left, Tally):
+        assert_same(*([t.quantile(q) or 0 for q in np.linspace(0, 1, 41)] for t in (left, right)))
+        assert left.size == right.size
+    elif is_dataclass(left):
         for field in fields(left):
             assert_same(getattr(left, field.name), getattr(right, field.name))
     elif isinstance(left, dict):
@@ -83,3 +86,21 @@ def test_a_tally_gives_numpys_quantile_after_adding_and_taking_out(kept, passing
     both = Tally.of(np.array(kept)).plus(extra, 1)
     assert both.quantile(q) == pytest.approx(np.quantile(kept + passing, q))
     assert both.plus(extra, -1).quantile(q) == pytest.approx(np.quantile(kept, q))
+
+
+@settings(max_examples=10)
+@given(st.integers(0, 10**6))
+def test_a_large_tally_stays_exact_through_small_changes_without_being_copied(seed):
+    rng = np.random.default_rng(seed)
+    held = rng.lognormal(5, 1, 50_000).round(3)
+    first = tally = Tally.of(held)
+    for size in rng.choice([1, 10, 300], 8):
+        held.sort()
+        gone = np.arange(size) + rng.choice([0, len(held) - size, int(0.95 * len(held))])
+        new = rng.choice([held[0], held[-1], *rng.lognormal(5, 1, size)], size)
+        tally = tally.plus(Tally.of(new), 1).plus(Tally.of(held[gone]), -1)
+        held[gone] = new
+        for q in (0, 0.5, 0.95, 1):
+            assert tally.quantile(q) == pytest.approx(np.quantile(held, q), rel=1e-12)
+        assert tally.share_over(new[0]) == np.mean(held > new[0])
+    assert tally.runs[0] is first.runs[0]

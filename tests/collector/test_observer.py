@@ -11,7 +11,7 @@ from stopline.analysis import series
 from stopline.analysis.attribution import attribute
 from stopline.analysis.decision import assess, settle
 from stopline.analysis.state import Rollout
-from stopline.collector import observer
+from stopline.collector import fact_query, shares
 from stopline.collector.intake import admit, stamp_arrival
 from stopline.collector.observer import Observer
 from stopline.collector.store import StoreError
@@ -96,7 +96,7 @@ def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
     new_store, monkeypatch, random
 ):
     monkeypatch.setattr(series, "THRESHOLD_REQUESTS", 8)
-    monkeypatch.setattr(observer, "_EVENTS_PER_QUERY", 84)  # so that the largest are split
+    monkeypatch.setattr(shares, "EVENTS_PER_SHARE", 84)  # so that the largest are split
     waiting, sent, now = some_events(random), [], T0
     random.shuffle(waiting)
     store, rollout = new_store(), Rollout(PLAN, (T0,))
@@ -127,10 +127,10 @@ def test_a_look_that_fails_halfway_is_made_good_by_the_next(store, monkeypatch):
     looker.look(rollout, FAR_FUTURE)
     for second in (1, 2, 3):
         insert(store, events[20 + 40 * second :][:41], T0 + second)
-    reads = iter([observer.read_facts, Mock(side_effect=StoreError)])
+    reads = iter([fact_query._ask, Mock(side_effect=StoreError)])
     with monkeypatch.context() as patch:
-        patch.setattr(observer, "_EVENTS_PER_QUERY", 45)
-        patch.setattr(observer, "read_facts", lambda *arguments: next(reads)(*arguments))
+        patch.setattr(shares, "EVENTS_PER_SHARE", 45)
+        patch.setattr(fact_query, "_ask", lambda *arguments: next(reads)(*arguments))
         with pytest.raises(StoreError):
             looker.look(rollout, FAR_FUTURE)
     afresh = Looker(store).look(rollout, FAR_FUTURE)

@@ -3,7 +3,13 @@ import time
 import numpy as np
 import pytest
 
-from stopline.collector.stage_latency import MOST_STAGES, QUANTILES, read_stage_latency
+from stopline.collector import stage_latency
+from stopline.collector.stage_latency import (
+    MOST_STAGES,
+    QUANTILES,
+    read_recent_latency,
+    read_stage_latency,
+)
 from stopline.service import offline
 from tests.support.events import T0, lines, plan, request
 
@@ -46,13 +52,27 @@ def test_a_window_goes_by_arrival_and_a_cut_off_by_the_request_s_own_time(store)
     between = time.time()
     load(store, [request("late", time=T0 + 60, latency_ms={"total": 2})])
 
-    def medians(**limits):
-        return [row.quantiles_ms[0.5] for row in read_stage_latency(store, PLAN, **limits).stages]
+    def medians(read=read_stage_latency, **limits):
+        return [row.quantiles_ms[0.5] for row in read(store, PLAN, **limits).stages]
 
     assert medians() == [1.5]
-    assert medians(arrived_since=between) == [2]
+    assert medians(read_recent_latency, arrived_since=between) == [2]
     assert medians(until=T0) == [1]
-    assert medians(arrived_since=time.time()) == []
+    assert medians(read_recent_latency, arrived_since=time.time()) == []
+
+
+def test_a_busy_arm_is_sampled_and_a_small_canary_beside_it_is_read_whole(store, monkeypatch):
+    monkeypatch.setattr(stage_latency, "SAMPLED_REQUESTS", 500)
+    busy = [request(f"b{n}", arm="control", latency_ms={"total": n}) for n in range(4_000)]
+    failed = [request(f"f{n}", arm="control", status="error") for n in range(900)]
+    load(store, [*busy, *failed, *(request(n, latency_ms={"total": n}) for n in range(101))])
+    found = read_recent_latency(store, PLAN, 0)
+    control, candidate = found.stages
+    assert (candidate.n, candidate.quantiles_ms[0.95]) == (101, 95)
+    assert control.n % 10 == found.failed["control"] % 10 == 0
+    assert control.n != 4_000
+    assert (control.n, control.quantiles_ms[0.5]) == pytest.approx((4_000, 2_000), rel=0.15)
+    assert found.failed == {"control": pytest.approx(900, rel=0.3), "candidate": 0}
 
 
 def test_a_sender_that_invents_stages_cannot_flood_the_result(store):

@@ -77,7 +77,7 @@ def _facts(plan, group, block):
         unfinished=np.zeros(size, bool),
         complete=np.zeros(size, bool),
         lines=np.ones(size, np.uint32),
-        versions=np.full(size, "", object),
+        versions=np.zeros(size, np.uint32),
         values=np.column_stack([values(name) for name in plan.metrics]),
         feeds=np.array(feeds, bool).reshape(len(feeds), size).T,
         evidence=np.ones((size, len(EVIDENCE)), bool),

@@ -1,6 +1,7 @@
 import pytest
 
-from stopline.collector.diagnosis import scope
+from stopline.collector import shares
+from stopline.service import offline
 from tests.support.events import T0, access, event, plan, request, ticket, watching
 
 NOW = T0 + 86_400
@@ -153,10 +154,13 @@ def test_list_is_bounded_and_narrowed_while_counts_stay_whole(stories, listed):
     assert stories.failures(arm="control").total == 0
 
 
-def test_reading_in_shares_changes_nothing(stories, monkeypatch):
+def test_reading_in_shares_changes_nothing(stories, loaded, store, monkeypatch):
     whole = stories.diagnose(limit=9)
-    monkeypatch.setattr(scope, "EVENTS_PER_QUERY", 40)
-    assert stories.diagnose(limit=9) == whole
+    monkeypatch.setattr(offline, "_BATCH_LINES", len(EVENTS) // 2)
+    monkeypatch.setattr(shares, "EVENTS_PER_SHARE", len(EVENTS) * 3 // 2)
+    resent = loaded(PLAN, EVENTS + EVENTS[::-1], store=store)  # each request is in several shares
+    assert len(shares.of_experiment(store, PLAN.id)) > 1
+    assert resent.diagnose(limit=9) == whole
 
 
 def arm(name, time, size, missed, cut=0, difficulty="easy"):

@@ -1,0 +1,49 @@
+"""Cuts a reading of many requests into queries of bounded memory.
+
+The cuts go by arrival, which is the table's order, so each query reads little but its own rows.
+"""
+
+from itertools import pairwise
+from typing import NamedTuple
+
+from stopline.collector.store import Store
+
+EVENTS_PER_SHARE = 150_000
+
+_MOST_SHARES = 200  # each scans a whole column, so their number must not grow with the store
+_EVENTS_PER_REQUEST = 2  # roughly; it only sizes the shares
+_STAMPED = "type = 'request' AND mapContains(arms, {experiment:String})"
+
+
+class Share(NamedTuple):
+    """The requests that some events are about. One request may be in several shares."""
+
+    events: str
+    after: int = -1
+    until: int = 2**62
+
+    @property
+    def requests(self) -> str:
+        return f"SELECT request_hash FROM events WHERE {self.events} AND {self.covers('arrived')}"
+
+    def covers(self, arrival: str) -> str:
+        return f"{arrival} > {self.after} AND {arrival} <= {self.until}"
+
+
+def cut(store: Store, condition: str, events: int, **parameters: object) -> list[Share]:
+    parts = min(1 + events // EVENTS_PER_SHARE, _MOST_SHARES)
+    whole = Share(condition)
+    if parts == 1:
+        return [whole]
+    levels = ", ".join(str(part / parts) for part in range(1, parts))
+    cuts = store.value(
+        f"SELECT quantiles({levels})(arrived) FROM events WHERE {condition}", **parameters
+    )
+    edges = sorted({whole.after, *map(int, cuts), whole.until})
+    return [Share(condition, after, until) for after, until in pairwise(edges)]
+
+
+def of_experiment(store: Store, experiment: str) -> list[Share]:
+    """Their queries need `{experiment:String}`."""
+    requests = store.value(f"SELECT count() FROM events WHERE {_STAMPED}", experiment=experiment)
+    return cut(store, _STAMPED, requests * _EVENTS_PER_REQUEST, experiment=experiment)
