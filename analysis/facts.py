@@ -1,6 +1,6 @@
 """One row per stamped request: all that the statistics know of the events."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -16,6 +16,9 @@ UNUSABLE = -1
 
 EVIDENCE = ("documents", "ticket", "expected_status")
 """What a request must carry for a critical rule to be able to check it."""
+
+REQUESTS_PER_PART = 100_000
+_MOST_PARTS = 200  # each part scans a whole column, so their number must not grow with the rows
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,22 @@ class Facts:
     def columns(self) -> list[NDArray[Any]]:
         return [getattr(self, field.name) for field in fields(self)]
 
+    def by_units(self) -> Iterator["Facts"]:
+        """Parts of bounded size, each with all the requests of its units."""
+        if (parts := parts_for(len(self))) == 1:
+            return iter([self])
+        part_of = part_of_units(self.unit, parts)
+        return (self[np.flatnonzero(part_of == part)] for part in range(parts))
+
     @staticmethod
     def concatenate(parts: Sequence["Facts"]) -> "Facts":
         by_column = zip(*(part.columns for part in parts), strict=True)
         return Facts(*map(np.concatenate, by_column))
+
+
+def parts_for(requests: int) -> int:
+    return min(1 + requests // REQUESTS_PER_PART, _MOST_PARTS)
+
+
+def part_of_units(units: NDArray[np.uint64], parts: int) -> NDArray[np.uint8]:
+    return (units % np.uint64(parts)).astype(np.uint8)

@@ -1,6 +1,6 @@
 """From a rule to the numbers that it is tested on: one per request."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -94,23 +94,35 @@ def freeze_thresholds(plan: Plan, facts: Facts) -> tuple[Thresholds, float]:
     order of arrival does not matter. A rule on the mean gets the slowest of them, which a failed
     request then counts as.
     """
-    thresholds, settled_at = {}, -np.inf
+    thresholds = {rule: rule.baseline_ms for rule in plan.rules if rule.baseline_ms is not None}
+    settled_at = -np.inf
+    for rule, first, last in _first_requests(plan, facts):
+        if first.any():
+            latency = _column(plan, facts, rule.name)[first]
+            thresholds[rule] = float(np.quantile(latency, rule.quantile or 1.0))
+        settled_at = max(settled_at, last)
+    return thresholds, float(settled_at)
+
+
+def may_set_thresholds(plan: Plan, facts: Facts) -> Mask:
+    """Of a part of the facts, all that `freeze_thresholds` could need."""
+    needed = np.zeros(len(facts), bool)
+    for _, first, _ in _first_requests(plan, facts):
+        needed |= first
+    return needed
+
+
+def _first_requests(plan: Plan, facts: Facts) -> Iterator[tuple[Rule, Mask, float]]:
+    """For each rule that takes its threshold from them, with the time of the last."""
     for rule in plan.rules:
-        if rule.baseline_ms is not None:
-            thresholds[rule] = rule.baseline_ms
-        elif rule.is_latency and rule.over_ms is None:
-            latency = _column(plan, facts, rule.name)
-            usable = (facts.arm == 0) & ~facts.failed & ~np.isnan(latency)
+        if rule.is_latency and rule.baseline_ms is None and rule.over_ms is None:
+            usable = (facts.arm == 0) & ~facts.failed & ~np.isnan(_column(plan, facts, rule.name))
             if rule.stratum is not None:
                 usable &= facts.stratum == plan.stratum_names.index(rule.stratum)
             times, last = facts.time[usable], np.inf
             if len(times) >= THRESHOLD_REQUESTS:
                 last = np.partition(times, THRESHOLD_REQUESTS - 1)[THRESHOLD_REQUESTS - 1]
-            if len(times):
-                first = latency[usable][times <= last]
-                thresholds[rule] = float(np.quantile(first, rule.quantile or 1.0))
-            settled_at = max(settled_at, last)
-    return thresholds, float(settled_at)
+            yield rule, usable & (facts.time <= last), last
 
 
 def _column(plan: Plan, facts: Facts, metric: str) -> Floats:

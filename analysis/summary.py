@@ -5,7 +5,9 @@ contributed and puts in what they contribute now, and a first look is the same w
 take out.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, is_dataclass
+from functools import reduce
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -92,6 +94,10 @@ def combine(sums: _Sums, other: _Sums, sign: int = 1) -> _Sums:
                 del merged[key]
         return cast(_Sums, merged)
     return cast(_Sums, left + sign * right)
+
+
+def summarize_all(plan: Plan, parts: Iterable[Facts], frame: Frame, as_of: float) -> Summary:
+    return reduce(combine, (summarize(plan, part, frame, as_of) for part in parts))
 
 
 def summarize(plan: Plan, facts: Facts, frame: Frame, as_of: float) -> Summary:

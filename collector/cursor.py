@@ -30,6 +30,8 @@ class Changes:
     """The latest arrival in the table."""
     removed: bool = False
     """Rows have been deleted, so whatever was derived from the table may be wrong."""
+    everything: bool = False
+    """No row has been seen before."""
     types: frozenset[str] | None = frozenset()
     """Those that the unseen rows may have. None if it could be any."""
 
@@ -95,6 +97,7 @@ class Cursor:
             rows=sum(max(0, count - before.get(at, 0)) for at, count in now.items()),
             newest=newest,
             removed=removed,
+            everything=not (before or seen),
             types=None if removed or minutes != self._minutes else frozenset().union(*types),
         )
         self._horizon = max(horizon, _horizon_for(newest))

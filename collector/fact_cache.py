@@ -1,13 +1,13 @@
 """An experiment's facts, one row a request. It is only a cache: the store can always rebuild it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from stopline.analysis.facts import Facts
+from stopline.analysis.facts import Facts, Mask, part_of_units, parts_for
 from stopline.collector.mapped import MappedArray
 from stopline.collector.row_index import KEY_BITS, Keys, RowIndex, Rows, high_bits
 
@@ -35,17 +35,25 @@ class FactCache:
         return len(self._records.items)
 
     def __getitem__(self, rows: Rows) -> Facts:
-        records = self._records.items.take(rows)
-        return Facts(*(records[name].copy() for name in _COLUMNS))
+        return _copied(self._records.items.take(rows))
 
     @property
     def view(self) -> Facts:
         """Every row, with no copy made. It is valid until the next `put`."""
-        return Facts(*(self._records.items[name] for name in _COLUMNS))
+        return _viewed(self._records.items)
 
-    @property
-    def unit(self) -> Hashes:
-        return self.view.unit
+    def where(self, test: Callable[[Facts], Mask]) -> Facts:
+        """The test sees a stretch of the rows at a time."""
+        found = [window.compress(test(_viewed(window))) for _, window in self._records.windows()]
+        return _copied(np.concatenate(found))
+
+    def by_units(self) -> Iterator[Facts]:
+        """As `Facts.by_units`, with little of the cache in memory at once."""
+        windows, parts = self._records.windows, parts_for(len(self))
+        part_of = {start: part_of_units(window["unit"], parts) for start, window in windows()}
+        for part in range(parts):
+            found = [window.compress(part_of[start] == part) for start, window in windows()]
+            yield _copied(np.concatenate(found))
 
     def of_units(self, units: Hashes) -> Rows:
         """All the rows of these units, and now and then all those of another."""
@@ -104,6 +112,15 @@ class _Lookup:
 
     def _keys(self, rows: Rows) -> Keys:
         return self._key_of(self._records.items[self._column][rows])
+
+
+def _viewed(records: NDArray[Any]) -> Facts:
+    return Facts(*(records[name] for name in _COLUMNS))
+
+
+def _copied(records: NDArray[Any]) -> Facts:
+    """With each column in one piece, which sums are much faster over."""
+    return Facts(*(records[name].copy() for name in _COLUMNS))
 
 
 def _second(times: NDArray[Any]) -> Keys:

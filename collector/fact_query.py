@@ -93,7 +93,7 @@ def _ask(store: Store, plan: Plan, condition: str) -> pa.Table:
             status = 'started' AS unfinished,
             complete,
             lines,
-            toJSONString(mapSort(versions)) AS versions_json,
+            toJSONString(versions) AS versions_json,
             CAST([{", ".join(values)}], 'Array(Float64)') AS metric_values,
             CAST([{", ".join(feeds)}], 'Array(UInt8)') AS feeds,
             CAST([has_documents, tickets > 0, has_expected_status], 'Array(UInt8)') AS evidence,

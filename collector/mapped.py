@@ -7,6 +7,7 @@ the service.
 import mmap
 import tempfile
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,12 +15,14 @@ from numpy.typing import DTypeLike, NDArray
 
 _BLOCK = bytes(1 << 16)
 _SPARE = 1 / 16
+_WINDOW_BYTES = 16 << 20
 
 
 class MappedArray:
     def __init__(self, dtype: DTypeLike) -> None:
         self._file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, self._file.close)
+        self._memory: mmap.mmap | None = None
         self._room: NDArray[Any] = np.empty(0, dtype)
         self.items = self._room
 
@@ -31,6 +34,14 @@ class MappedArray:
             # Written in full, because a mapped write to a hole in a full disk kills the process.
             file.writelines([_BLOCK] * (missing // len(_BLOCK) + 1))
             file.flush()
-            memory = mmap.mmap(file.fileno(), 0)
+            self._memory = memory = mmap.mmap(file.fileno(), 0)
             self._room = np.frombuffer(memory, self._room.dtype, len(memory) // width)
         self.items = self._room[:size]
+
+    def windows(self) -> Iterator[tuple[int, NDArray[Any]]]:
+        """Each stretch with its start, for a pass that does not leave the whole file resident."""
+        width = _WINDOW_BYTES // self.items.itemsize
+        for start in range(0, len(self.items) or 1, width):
+            if start and self._memory:
+                self._memory.madvise(mmap.MADV_DONTNEED)
+            yield start, self.items[start : start + width]

@@ -1,7 +1,7 @@
 """Keeps one experiment's summary in step with the store, at the cost of what has changed."""
 
 from collections.abc import Callable
-from functools import reduce
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,9 +10,9 @@ from stopline.analysis.critical import DUPLICATE_TICKET
 from stopline.analysis.facts import Facts
 from stopline.analysis.observation import FeedHealth, Observation
 from stopline.analysis.plan import Plan
-from stopline.analysis.series import Thresholds, freeze_thresholds
+from stopline.analysis.series import Thresholds, freeze_thresholds, may_set_thresholds
 from stopline.analysis.state import Rollout
-from stopline.analysis.summary import Frame, Summary, combine, summarize
+from stopline.analysis.summary import Frame, Summary, combine, summarize_all
 from stopline.collector import shares
 from stopline.collector.cursor import Changes, Cursor
 from stopline.collector.fact_cache import FactCache
@@ -20,8 +20,6 @@ from stopline.collector.fact_query import FactReader
 from stopline.collector.store import Store
 from stopline.collector.surroundings import Surroundings
 
-_FACTS_PER_SUMMARY = 100_000
-_MOST_PARTS = 200  # each part scans a whole column, so their number must not grow with the rows
 _FEW_FACTS = 10_000
 _MOST_CANCELLATION = 1e4
 _DUPLICATES = f"SELECT request_hash FROM findings WHERE rule = '{DUPLICATE_TICKET}'"
@@ -120,15 +118,15 @@ class Observer:
         """The last summary with the changed units redone. None if it is better done afresh."""
         plan = self._plan
         matured = cache.between(*sorted((last.as_of - plan.window, as_of - plan.window)))
-        rows = cache.of_units(np.concatenate([stale.unit, fresh.unit, cache.unit[matured]]))
+        rows = cache.of_units(np.concatenate([stale.unit, fresh.unit, cache.view.unit[matured]]))
         if not len(rows):
             return last.summary
         if 2 * len(rows) > len(cache) > _FEW_FACTS:
             return None
         after = cache[rows]
         before = Facts.concatenate([after[~np.isin(after.request, fresh.request)], stale])
-        removed = summarize_all(plan, before, last.frame, last.as_of)
-        change = combine(summarize_all(plan, after, last.frame, as_of), removed, -1)
+        removed = summarize_all(plan, before.by_units(), last.frame, last.as_of)
+        change = combine(summarize_all(plan, after.by_units(), last.frame, as_of), removed, -1)
         summary = combine(last.summary, change)
         return None if _drowned(summary, removed) else summary
 
@@ -148,21 +146,13 @@ class Observer:
             thresholds = self._thresholds(cache) if may_move else last.frame.thresholds
             frame = Frame(step_starts, thresholds)
             summary = self._update(cache, last, *changed, as_of) if frame == last.frame else None
-        return _Look(frame, as_of, summary or summarize_all(self._plan, cache, frame, as_of))
+        summary = summary or summarize_all(self._plan, cache.by_units(), frame, as_of)
+        return _Look(frame, as_of, summary)
 
     def _thresholds(self, cache: FactCache) -> Thresholds:
-        thresholds, self._thresholds_settled_at = freeze_thresholds(self._plan, cache.view)
+        earliest = cache.where(partial(may_set_thresholds, self._plan))
+        thresholds, self._thresholds_settled_at = freeze_thresholds(self._plan, earliest)
         return thresholds
-
-
-def summarize_all(plan: Plan, facts: Facts | FactCache, frame: Frame, as_of: float) -> Summary:
-    """Some of the units at a time, to bound the memory that it takes."""
-    parts = min(1 + len(facts) // _FACTS_PER_SUMMARY, _MOST_PARTS)
-    if parts == 1 and isinstance(facts, Facts):
-        return summarize(plan, facts, frame, as_of)
-    part_of = facts.unit.astype(np.uint16) % parts
-    pieces = (facts[np.flatnonzero(part_of == part)] for part in range(parts))
-    return reduce(combine, (summarize(plan, piece, frame, as_of) for piece in pieces))
 
 
 def _drowned(summary: Summary, removed: Summary) -> bool:

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from stopline.collector.store import Store
 
-EVENTS_PER_SHARE = 150_000
+EVENTS_PER_SHARE = 120_000
 
 _MOST_SHARES = 200  # each scans a whole column, so their number must not grow with the store
 _EVENTS_PER_REQUEST = 2  # roughly; it only sizes the shares

@@ -24,35 +24,31 @@ def grants_sql(condition: str) -> str:
     FROM events WHERE type = 'access' AND {condition}"""
 
 
-def contested_keys_sql(new: str) -> str:
-    """Keys with several ticket ids, of which the new rows say something."""
+def contested_keys_sql(new: str | None) -> str:
+    """Keys with several ticket ids, of which the new rows say something. None means all rows."""
+    touched = _about(new, "type IN ('request', 'ticket')")
+    mentioned = f"key IN (SELECT key FROM events WHERE type = 'ticket' AND {touched})"
     return f"""
-    SELECT key FROM events
-    WHERE type = 'ticket' AND key != '' AND key IN (
-        SELECT key FROM events WHERE type = 'ticket' AND request_hash IN (
-            SELECT request_hash FROM events WHERE type IN ('request', 'ticket') AND {new}
-        )
-    )
+    SELECT key FROM events WHERE type = 'ticket' AND key != '' AND {mentioned if new else "true"}
     GROUP BY key HAVING uniqExact(ticket_id) > 1"""
 
 
 def suspects_sql(
-    new: str, *, contested: str | None, has_access: bool, access_changed_at: float | None
+    new: str | None, *, contested: str | None, has_access: bool, access_changed_at: float | None
 ) -> str:
     """Request hashes. The rules themselves decide; this only has to leave none out."""
-    touched = f"SELECT request_hash FROM events WHERE {_IN_A_CASE} AND {new}"
+    touched = _about(new, _IN_A_CASE)
     # A version without documents may still say when the request began, or whose it is.
     suspicious = f"{_SUSPICIOUS} OR {_uses(_DENIED)}" if has_access else _SUSPICIOUS
     parts = [
-        f"""SELECT request_hash FROM events PREWHERE request_hash IN ({touched})
-        WHERE {_IN_A_CASE} AND ({suspicious})""",
-        f"SELECT request_hash FROM findings WHERE request_hash IN ({touched})",
+        f"SELECT request_hash FROM events PREWHERE {_IN_A_CASE} AND {touched} WHERE {suspicious}",
+        f"SELECT request_hash FROM findings WHERE {touched}",
     ]
     if contested:
         parts.append(
             f"SELECT request_hash FROM events WHERE type = 'ticket' AND key IN ({contested})"
         )
-    if access_changed_at is not None:
+    if new and access_changed_at is not None:
         changed = f"SELECT {_ROOT.format('document')} FROM events WHERE type = 'access' AND {new}"
         # A request cannot arrive much before it begins, which bounds how far back to look.
         since = f"arrived >= {round((access_changed_at - MAX_SECONDS_AHEAD) * 1e6)}"
@@ -78,6 +74,13 @@ def cases_sql(suspects: str, contested: str | None, newest: int) -> str:
     PREWHERE request_hash IN ({suspects})
     WHERE {_IN_A_CASE} AND arrived <= {newest}
     ORDER BY request_id"""
+
+
+def _about(new: str | None, types: str) -> str:
+    """A set of every request would narrow nothing, and take memory for each."""
+    if new is None:
+        return "true"
+    return f"request_hash IN (SELECT request_hash FROM events WHERE {types} AND {new})"
 
 
 def _uses(roots: str) -> str:

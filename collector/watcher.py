@@ -80,8 +80,8 @@ class Watcher:
 
     def _examine(self, changes: Changes, access: AccessIndex) -> bool:
         """Brings the findings up to date, and says whether any failure was involved."""
-        new = changes.condition
-        grants = list(self._grants(new)) if changes.may_affect("access") else []
+        new = None if changes.everything else changes.condition
+        grants = list(self._grants(changes.condition)) if changes.may_affect("access") else []
         access.add(grants)
         # Nearly always there is none, and asking once is then cheaper than asking in each query.
         in_doubt = suspects_sql.contested_keys_sql(new)

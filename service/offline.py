@@ -25,8 +25,8 @@ from stopline.collector.store import Store
 from stopline.collector.watcher import Watcher
 from stopline.collector.writer import Writer
 
-_BATCH_LINES = 50_000
-_BATCH_BYTES = 16 << 20
+_LINES_AT_ONCE = 2_000  # they then stay in the processor's cache
+_INSERT_BYTES = 16 << 20
 
 
 @contextmanager
@@ -40,7 +40,8 @@ def scratch_store() -> Iterator[Store]:
         store.execute("SYSTEM STOP MERGES events")
         store.execute(
             "ALTER TABLE events MODIFY SETTING parts_to_delay_insert = 0, "
-            "parts_to_throw_insert = 100000"
+            "parts_to_throw_insert = 100000, "
+            "min_bytes_for_wide_part = 2000000"  # a file a column, which is faster to scan
         )
         yield store
 
@@ -48,16 +49,31 @@ def scratch_store() -> Iterator[Store]:
 def load(store: Store, plan: Plan, source: str, lines: Iterable[Line]) -> Receipt:
     """The next batch is validated while the engine inserts the last two."""
     receipt, writing = Receipt(), deque[Future[None]]()
-    with closing(Writer(store, time.time)) as one, closing(Writer(store, time.time)) as other:
-        for chunk, writer in zip(batched(lines, _BATCH_LINES, _BATCH_BYTES), cycle((one, other))):
+
+    def admitted() -> Iterator[bytes]:
+        for chunk in batched(lines, _LINES_AT_ONCE, _INSERT_BYTES):
             batch = admit(chunk, {plan.id: plan}, time.time(), source)
+            receipt.add(batch.accepted, batch.refusals, batch.unknown_fields)
+            yield batch.rows
+
+    with closing(Writer(store, time.time)) as one, closing(Writer(store, time.time)) as other:
+        for rows, writer in zip(_joined(admitted()), cycle((one, other))):
             if len(writing) == 2:
                 writing.popleft().result()
-            writing.append(writer.submit(batch.rows))
-            receipt.add(batch.accepted, batch.refusals, batch.unknown_fields)
+            writing.append(writer.submit(rows))
         for write in writing:
             write.result()
     return receipt
+
+
+def _joined(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    waiting: list[bytes] = []
+    for block in blocks:
+        waiting.append(block)
+        if sum(map(len, waiting)) >= _INSERT_BYTES:
+            yield b"".join(waiting)
+            waiting.clear()
+    yield b"".join(waiting)
 
 
 def judge(store: Store, plan: Plan) -> Judgement:

@@ -1,7 +1,8 @@
 -- Every event of every type, appended as it arrives and never rewritten. Duplicates stay:
 -- readers group by request, so a resent event changes nothing. Times are microseconds since the
 -- epoch, which no time zone can bend. An absent text is '', an absent number is nan, and a list or
--- map that was not sent holds the one id that no event may use, ''.
+-- map that was not sent holds the one id that no event may use, ''. A default is
+-- materialized because the engine fills in a constant row by row, which slows inserts by a third.
 CREATE TABLE IF NOT EXISTS $events
 (
     type LowCardinality(String),
@@ -11,28 +12,28 @@ CREATE TABLE IF NOT EXISTS $events
     request_id String,
     user String,
     org String,
-    groups Array(String) DEFAULT [''],
+    groups Array(String) DEFAULT materialize(['']),
     session String,
-    arms Map(LowCardinality(String), LowCardinality(String)),
+    arms Map(String, String),
     status LowCardinality(String),
     difficulty LowCardinality(String),
-    latency_ms Map(LowCardinality(String), Nullable(Float64)),
-    cost Float64 DEFAULT nan,
-    retrieved Array(String) DEFAULT [''],
-    context Array(String) DEFAULT [''],
-    cited Array(String) DEFAULT [''],
-    expected Array(String) DEFAULT [''],
+    latency_ms Map(String, Nullable(Float64)),
+    cost Float64 DEFAULT materialize(nan),
+    retrieved Array(String) DEFAULT materialize(['']),
+    context Array(String) DEFAULT materialize(['']),
+    cited Array(String) DEFAULT materialize(['']),
+    expected Array(String) DEFAULT materialize(['']),
     expected_status LowCardinality(String),
     failed_stage LowCardinality(String),
-    versions Map(LowCardinality(String), String),
+    versions Map(String, String),
     trace_id String,
-    outcomes Map(LowCardinality(String), Nullable(Float64)) DEFAULT map('', NULL),
+    outcomes Map(String, Nullable(Float64)) DEFAULT materialize(map('', NULL)),
     document String,
     ticket_id String,
     key String,
     confirmed Nullable(Bool),
     name LowCardinality(String),
-    value Float64 DEFAULT nan,
+    value Float64 DEFAULT materialize(nan),
     rater String,
     version String,
     sample LowCardinality(String),

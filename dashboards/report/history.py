@@ -11,9 +11,8 @@ from stopline.analysis.facts import Floats
 from stopline.analysis.judgement import Judgement
 from stopline.analysis.observation import Observation
 from stopline.analysis.plan import Rule
-from stopline.analysis.summary import Frame
+from stopline.analysis.summary import Frame, summarize_all
 from stopline.analysis.verdict import Comparison, Verdict
-from stopline.collector.observer import summarize_all
 
 MOST_MOMENTS = 32
 MOST_TRACKS = 12
@@ -75,7 +74,7 @@ def evidence_at(judged: Judgement, time: float) -> Evidence:
     step = rollout.step_at(time)
     frame = Frame(rollout.step_starts[:step], thresholds)
     facts = judged.facts[judged.facts.time <= time]
-    summary = summarize_all(rollout.plan, facts, frame, time)
+    summary = summarize_all(rollout.plan, facts.by_units(), frame, time)
     return Evidence(rollout.plan, step, Observation(time, summary, thresholds))
 
 

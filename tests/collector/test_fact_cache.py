@@ -2,16 +2,20 @@
 
 import errno
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from stopline.analysis.facts import Facts
+from stopline.analysis.series import freeze_thresholds, may_set_thresholds
+from stopline.collector import mapped
 from stopline.collector.fact_cache import FactCache
 from stopline.collector.mapped import MappedArray
 from tests.support.events import T0
-from tests.support.looks import facts_of, group, plan
+from tests.support.looks import facts_of, group, metric, plan
 
 
 def hashes(numbers):
@@ -20,9 +24,9 @@ def hashes(numbers):
     return (numbers // 3 * 0x9E3779B1 % 2**32) << 32 | numbers
 
 
-def some_facts(rng, size):
+def some_facts(rng, size, its_plan=None):
     return replace(
-        facts_of(plan(), group(0, size)),
+        facts_of(its_plan or plan(), group(0, size, latency=rng.random(size))),
         request=hashes(rng.choice(3_000, size, replace=False)),
         unit=hashes(rng.integers(300, size=size)),
         time=T0 + rng.integers(200, size=size) / 4,
@@ -58,6 +62,22 @@ def test_rows_are_found_by_request_unit_and_time_however_they_were_replaced(seed
         after, until = T0 + np.sort(rng.integers(200, size=2)) / 4
         found = by_request(cache[cache.between(after, until)])
         assert found == {r: fact for r, fact in latest.items() if after < fact[1] <= until}
+
+
+def test_a_pass_in_windows_gives_each_unit_whole_and_the_same_thresholds(monkeypatch):
+    monkeypatch.setattr(mapped, "_WINDOW_BYTES", 20_000)
+    monkeypatch.setattr("stopline.analysis.facts.REQUESTS_PER_PART", 700)
+    monkeypatch.setattr("stopline.analysis.series.THRESHOLD_REQUESTS", 40)
+    rng, timed = np.random.default_rng(0), plan(metric("latency.total", quantile=0.9, margin=0.2))
+    facts = some_facts(rng, 2_500, timed)
+    cache = FactCache(facts)
+    parts = list(cache.by_units())
+    assert len(parts) == 4
+    assert by_request(Facts.concatenate(parts)) == by_request(facts)
+    assert sum(len(set(part.unit)) for part in parts) == len(set(facts.unit))
+    earliest = cache.where(partial(may_set_thresholds, timed))
+    assert len(earliest) < len(facts) / 4
+    assert freeze_thresholds(timed, earliest) == freeze_thresholds(timed, facts)
 
 
 def test_a_full_disk_is_an_error_that_leaves_the_array_as_it_was(monkeypatch):

@@ -7,11 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from stopline.analysis import series
+from stopline.analysis import facts, series
 from stopline.analysis.attribution import attribute
 from stopline.analysis.decision import assess, settle
 from stopline.analysis.state import Rollout
-from stopline.collector import fact_query, shares
+from stopline.collector import fact_query, mapped, shares
 from stopline.collector.intake import admit, stamp_arrival
 from stopline.collector.observer import Observer
 from stopline.collector.store import StoreError
@@ -97,6 +97,8 @@ def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
 ):
     monkeypatch.setattr(series, "THRESHOLD_REQUESTS", 8)
     monkeypatch.setattr(shares, "EVENTS_PER_SHARE", 84)  # so that the largest are split
+    monkeypatch.setattr(facts, "REQUESTS_PER_PART", 25)
+    monkeypatch.setattr(mapped, "_WINDOW_BYTES", 2_000)
     waiting, sent, now = some_events(random), [], T0
     random.shuffle(waiting)
     store, rollout = new_store(), Rollout(PLAN, (T0,))
@@ -135,6 +137,24 @@ def test_a_look_that_fails_halfway_is_made_good_by_the_next(store, monkeypatch):
             looker.look(rollout, FAR_FUTURE)
     afresh = Looker(store).look(rollout, FAR_FUTURE)
     assert looker.look(rollout, FAR_FUTURE) == approximately(afresh)
+
+
+@pytest.mark.parametrize("late_by", [0, 600])
+def test_a_later_look_sees_access_refusals_and_unchecked_requests(store, late_by):
+    rollout, looker = Rollout(PLAN, (T0,)), Looker(store)
+
+    def after(events, arrived):
+        insert(store, events, arrived)
+        looker.watcher.sweep()
+        seen = looker.observer.observe(rollout, FAR_FUTURE)
+        return seen.has_access_events, seen.refused_lines, dict(seen.unchecked)
+
+    assert after([request("a")], T0 + 1_000) == (False, 0, {})
+    then = T0 + 1_001 - late_by
+    assert after([access("team", False, group="guests")], then) == (True, 0, {})
+    assert after([request("b", status="lost")], then + 1) == (True, 1, {})
+    assert after([request("c", context=["team"])], then + 2) == (True, 1, {"candidate": 1})
+    assert after([request("d")], then + 3) == (True, 1, {"candidate": 1})
 
 
 def test_an_absurd_value_that_is_corrected_leaves_no_trace(store):

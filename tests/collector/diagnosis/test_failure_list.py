@@ -156,7 +156,8 @@ def test_list_is_bounded_and_narrowed_while_counts_stay_whole(stories, listed):
 
 def test_reading_in_shares_changes_nothing(stories, loaded, store, monkeypatch):
     whole = stories.diagnose(limit=9)
-    monkeypatch.setattr(offline, "_BATCH_LINES", len(EVENTS) // 2)
+    monkeypatch.setattr(offline, "_LINES_AT_ONCE", len(EVENTS) // 2)
+    monkeypatch.setattr(offline, "_INSERT_BYTES", 8_000)
     monkeypatch.setattr(shares, "EVENTS_PER_SHARE", len(EVENTS) * 3 // 2)
     resent = loaded(PLAN, EVENTS + EVENTS[::-1], store=store)  # each request is in several shares
     assert len(shares.of_experiment(store, PLAN.id)) > 1

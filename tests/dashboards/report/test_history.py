@@ -50,9 +50,9 @@ def test_a_halted_experiment_s_chart_does_not_flatten_as_days_pass(story):
 def test_a_large_experiment_gets_fewer_moments(story, monkeypatch):
     judged, read, summarize = story.ask(1_500).judged(), [], history.summarize_all
 
-    def counting(plan, facts, *rest):
-        read.append(len(facts))
-        return summarize(plan, facts, *rest)
+    def counting(plan, parts, *rest):
+        read.extend(map(len, parts := list(parts)))
+        return summarize(plan, parts, *rest)
 
     monkeypatch.setattr(history, "summarize_all", counting)
     monkeypatch.setattr(history, "REPLAYED_REQUESTS", 5 * len(judged.facts))

@@ -186,8 +186,9 @@ def test_an_offset_is_not_committed_before_its_derived_halt_is_stored(service, t
     with away(service.store, "findings"):
         topics.send([request("r"), ticket("r", "t", confirmed=False)])
         eventually(lambda: f'storing Kafka topic "{topics.main}" failed' in caplog.text)
-        eventually(lambda: len(stored(service)) > 1)  # tried again
-        assert topics.unread() == 2
+        topics.send([request("later")])  # reading it gives a wrong commit its chance
+        eventually(lambda: stored(service) == ["later", "r"])
+        assert topics.unread() == 3
     topics.drain()
 
     assert halt_is_stored(service)
