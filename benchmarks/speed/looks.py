@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 from contextlib import closing
 from pathlib import Path
 from statistics import median
+from typing import NamedTuple
 
-from benchmarks.speed import harness, workload
+from benchmarks.speed import harness, rescans, workload
 from benchmarks.speed.result import Result
 from stopline.collector.lines import split_body
 from stopline.collector.schema import migrate
@@ -18,33 +19,15 @@ from tests.support.services import TOKEN, Clock, ServiceProcess, eventually
 _EVENTS_PER_SECOND = 1_000
 _FILL_EVENTS = 50_000
 _LOOKS = 11
+_RESCANS = {"one full rescan": rescans.full, "a stripped-down rescan": rescans.stripped}
 
-# About the least that any rescan could cost. It knows no window, versions, labels, chunks or
-# weights, so it is right only for tidy events.
-_RESCAN = """
-SELECT
-    arm, difficulty, sum(n), sum(won), sum(won * won), sum(won * n), sum(n * n), sum(slow),
-    sum(slow * slow), sum(slow * n), sum(right), sum(right * right), sum(right * n)
-FROM (
-    SELECT
-        any(stamp) AS arm, label AS difficulty, count() AS n, sum(answered AND NOT reasked) AS won,
-        sum(latency > 3500) AS slow, sum(opened = wanted) AS right
-    FROM (
-        SELECT
-            max(if(type = 'request', cityHash64(user), 0)) AS unit,
-            max(arms['speed'] = 'candidate') AS stamp,
-            max(indexOf(['easy', 'medium', 'hard'], difficulty)) AS label,
-            max(status = 'answered') AS answered,
-            max(type = 'reask') AS reasked,
-            max(latency_ms['total']) AS latency,
-            maxIf(cityHash64(document), type = 'open') AS opened,
-            maxIf(cityHash64(expected[1]), type = 'request') AS wanted
-        FROM events GROUP BY request_hash
-    )
-    GROUP BY unit, label
-)
-GROUP BY arm, difficulty
-"""
+
+class _Times(NamedTuple):
+    """Seconds: the median sweep of the critical rules and look, and the best of each rescan."""
+
+    sweep: float
+    look: float
+    rescans: dict[str, float]
 
 
 class _Growing:
@@ -63,20 +46,35 @@ class _Growing:
         self.service.ingest(split_body(body), "benchmark")
         self.events += events
 
-    def measure(self, size: int) -> tuple[float, float, float]:
-        """Median seconds for a sweep of the critical rules, a look, and a rescan."""
-        service, sweeps, looks = self.service, [], []
+    def add_late(self) -> None:
+        self._clock.now += 1
+        body = workload.late_outcomes(self.events, self._clock.now)
+        self.service.ingest(split_body(body), "benchmark")
+
+    def measure(self, size: int) -> _Times:
+        service = self.service
         while self.events < size:
             self.add(min(_FILL_EVENTS, size - self.events))
             service.guard.sweep()
         service.monitor.look_at_all()
         eventually(lambda: not service.store.value("SELECT count() FROM system.merges"), 600)
+        sweep, look = self.after(lambda: self.add(workload.BATCH_EVENTS))
+        return _Times(sweep, look, {name: self._best(query) for name, query in _RESCANS.items()})
+
+    def after(self, change: Callable[[], None]) -> tuple[float, float]:
+        sweeps, looks = [], []
         for _ in range(_LOOKS):
-            self.add(workload.BATCH_EVENTS)
-            sweeps.append(_seconds(service.guard.sweep))
-            looks.append(_seconds(service.monitor.look_at_all))
-        rescan = min(_seconds(lambda: service.store.rows(_RESCAN)) for _ in range(3))
-        return median(sweeps), median(looks), rescan
+            change()
+            sweeps.append(_seconds(self.service.guard.sweep))
+            looks.append(_seconds(self.service.monitor.look_at_all))
+        return median(sweeps), median(looks)
+
+    def _best(self, rescan: Callable[[Store], int]) -> float:
+        def counting() -> None:
+            if (counted := rescan(self.service.store)) != self.events // 2:
+                raise RuntimeError(f"a rescan has {counted:,} of {self.events // 2:,} requests")
+
+        return min(_seconds(counting) for _ in range(3))
 
 
 def run(directory: Path, scale: float) -> Iterator[Result]:
@@ -86,20 +84,28 @@ def run(directory: Path, scale: float) -> Iterator[Result]:
         growing = _Growing(store, large)
         with closing(growing.service):
             times = {size: growing.measure(size) for size in (small, middle, large)}
+            _, scattered = growing.after(growing.add_late)
     for size, target in ((middle, 0.25), (large, 0.1)):
-        _, look, rescan = times[size]
-        yield Result(
-            f"A look after 5,000 new events, {size:,} stored",
-            f"{look * 1e3:,.0f} ms",
-            f"{rescan * 1e3:,.0f} ms, a stripped-down rescan",
-            *(f"{look / rescan:.2f}×", f"{target}× or less", look / rescan <= target),
-        )
+        look = times[size].look
+        for name, rescan in times[size].rescans.items():
+            yield Result(
+                f"A look after 5,000 new events, {size:,} stored",
+                f"{look * 1e3:,.0f} ms",
+                f"{rescan * 1e3:,.0f} ms, {name}",
+                *(f"{look / rescan:.2f}×", f"{target}× or less", look / rescan <= target),
+            )
     (small_sweep, small_look, _), (sweep, look, _) = times[small], times[large]
     yield Result(
         f"The same look, {large:,} stored",
         f"{look * 1e3:,.0f} ms",
         f"{small_look * 1e3:,.0f} ms with {small:,}",
         *(f"{look / small_look:.2f}×", "2× or less", look <= 2 * small_look),
+    )
+    yield Result(
+        "A look after 5,000 late outcomes, of requests from all over that store",
+        f"{scattered * 1e3:,.0f} ms",
+        f"{look * 1e3:,.0f} ms after new events",
+        f"{scattered / look:.1f}×",
     )
     yield Result(
         f"Critical rules on 5,000 new events, {large:,} stored",

@@ -72,6 +72,13 @@ def batches(
         yield "".join(pairs).encode()
 
 
+def late_outcomes(events: int, time: float) -> bytes:
+    """A batch of scores, for requests drawn evenly from the first so many events."""
+    numbers = random.Random(time).choices(range(0, events, 2), k=BATCH_EVENTS)
+    score = ',"name":"helpful","value":3'
+    return "".join(_OUTCOME % ("score", time * 1e3, number, score) for number in numbers).encode()
+
+
 def _pair(chance: random.Random, number: int, time: float) -> str:
     draw = chance.random
     user, document = int(draw() * USERS), int(draw() * (_DOCUMENTS - 5))
