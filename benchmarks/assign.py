@@ -1,4 +1,4 @@
-"""What the client costs in the caller's path, and how soon a halt reaches a fleet of clients.
+"""What the client costs in the caller's path.
 
     python -m benchmarks.assign
 
@@ -6,33 +6,25 @@ It starts a server of its own on loopback, in a temporary directory, and stops i
 """
 
 import http.client
-import itertools
 import json
 import logging
 import os
-import secrets
 import statistics
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from uuid import UUID
 
 from stopline_client import Stopline
-from stopline_client.bucket import bucket
 from tests.support.services import TOKEN, ServiceProcess
 
 ROUNDS = 20
 CALLS_A_ROUND = 100
-HALTS = 10
-FLEET = 50
-BATCH_LINES = 1_000
 PLAN = Path(__file__).parents[1] / "examples/assistant/plan.toml"
 EXPERIMENT = "wider-search"
 HEADERS = {"Authorization": f"Bearer {TOKEN}"}
-REASON = b'{"reason": "benchmark"}'
 
 
 def connect(port: int) -> closing[http.client.HTTPConnection]:
@@ -98,74 +90,11 @@ def print_costs(port: int) -> None:
                 "`GET …/assignment` on loopback, on an open connection": over_http,
             }
         )
-        call(connection, f"/v1/experiments/{EXPERIMENT}/halt", REASON)
     local = statistics.median(times["`assign()`"])
     print("| Call | Median | 99th percentile | Times `assign()` |\n|---|---|---|---|")
     for name, each in times.items():
         median, slow = statistics.median(each), statistics.quantiles(each, n=100)[98]
         print(f"| {name} | {median:,.1f} µs | {slow:,.0f} µs | {median / local:,.0f} |")
-
-
-@contextmanager
-def ingesting(port: int) -> Iterator[None]:
-    """One sender that posts a batch as soon as the last is answered."""
-    done = threading.Event()
-    event = {"type": "request", "time": time.time(), "user": "u", "status": "answered"}
-    batch = "\n".join(json.dumps(event | {"request_id": n}) for n in range(BATCH_LINES)).encode()
-
-    def send() -> None:
-        with connect(port) as connection:
-            while not done.is_set():
-                call(connection, "/v1/events", batch)
-
-    sender = threading.Thread(target=send)
-    sender.start()
-    try:
-        yield
-    finally:
-        done.set()
-        sender.join()
-
-
-def halt_ms(port: int, client: Stopline, fleet: int, *, busy: bool) -> float:
-    """From sending a halt until the last of the fleet has it.
-
-    One is a real client. The others are bare long polls, since real ones would take turns at this
-    process's interpreter lock, as a fleet does not.
-    """
-    experiment = f"halt-{secrets.token_hex(4)}"
-    user = next(number for number in itertools.count() if bucket(experiment, number) == 5_000)
-    with ExitStack() as stack:
-        operator, *polls = (stack.enter_context(connect(port)) for _ in range(fleet))
-        call(operator, "/v1/experiments", PLAN.read_text().replace(EXPERIMENT, experiment).encode())
-        wait_for(lambda: client.assign(experiment, user).enrolled)
-        version = json.loads(call(operator, "/v1/config"))["version"]
-        for poll in polls:
-            poll.request("GET", f"/v1/config?since={version}", headers=HEADERS)
-        with ingesting(port) if busy else nullcontext():
-            time.sleep(0.5)  # every poll is waiting
-            began = time.perf_counter()
-            operator.request("POST", f"/v1/experiments/{experiment}/halt", REASON, HEADERS)
-            tables = [poll.getresponse().read() for poll in polls]
-            wait_for(lambda: not client.assign(experiment, user).enrolled)
-            took = time.perf_counter() - began
-        operator.getresponse().read()
-        for table in tables:
-            if any(route["enrolled"] for route in json.loads(table)["experiments"]):
-                raise SystemExit("a poll ended without the halt")
-        call(operator, f"/v1/experiments/{experiment}/archive", REASON)
-    return took * 1_000
-
-
-def print_halts(port: int) -> None:
-    times: dict[tuple[bool, int], list[float]] = {}
-    with Stopline(f"http://127.0.0.1:{port}", TOKEN) as client:
-        for busy, _, fleet in itertools.product((False, True), range(HALTS), (1, FLEET)):
-            times.setdefault((busy, fleet), []).append(halt_ms(port, client, fleet, busy=busy))
-    print("\n| Server | Clients | Median | Slowest |\n|---|---|---|---|")
-    for (busy, fleet), each in times.items():
-        server_is = "Ingesting flat out" if busy else "Idle"
-        print(f"| {server_is} | {fleet} | {statistics.median(each):.0f} ms | {max(each):.0f} ms |")
 
 
 def main() -> None:
@@ -174,9 +103,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         server = ServiceProcess(directory).start()
         try:
-            port = int(server.url.rpartition(":")[2])
-            print_costs(port)
-            print_halts(port)
+            print_costs(int(server.url.rpartition(":")[2]))
         finally:
             server.kill()
 

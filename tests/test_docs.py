@@ -3,7 +3,6 @@
 import json
 import re
 import shlex
-from pathlib import Path
 
 import pytest
 import typer
@@ -15,17 +14,9 @@ from stopline.collector.events import EVENT_TYPES
 from stopline.collector.intake import admit
 from stopline.service.cli import app
 from tests.support.events import body, lines, request, rules
+from tests.support.manual import ROOT, blocks, page
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-
-
-def page(name):
-    return (ROOT / name).read_text()
-
-
-def blocks(name, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page(name), re.MULTILINE | re.DOTALL)
 
 
 def events_in(block):

@@ -68,6 +68,7 @@ async def send_events(request: Request, service: TheService, caller: Sender) -> 
         source, small = f"http:{caller.name}", size <= SMALL_BODY_BYTES
         if not small or b"violation" in body or not service.inlet.ready:
             lane = _SMALL_POSTS if small else _LARGE_POSTS
+            # The reply too is encoded there: a flood of refusals would hold up the event loop.
             return await lane.run(request, lambda: _reply(service.ingest(lines, source)))
         # A thread costs more than a few lines do, and one that waits for the store is one less
         # for a violation.
@@ -87,7 +88,6 @@ def _split(body: bytes) -> list[Line]:
 
 
 def _reply(batch: Batch) -> Response:
-    """Encoded off the event loop, where a flood of refusals would hold up a halt."""
     rejected = [refusal._asdict() for refusal in batch.refusals]
     receipt: dict[str, object] = {"accepted": batch.accepted, "rejected": rejected}
     if batch.unknown_fields:

@@ -1,7 +1,6 @@
 """The commands and examples of docs/runbook.md and docs/monitoring.md do what they say."""
 
 import json
-import re
 import shlex
 import subprocess
 import time
@@ -15,13 +14,8 @@ from stopline.dashboards.monitoring.notices import Evidence, Notice
 from stopline.service.cli import app
 from tests.support.alerting import violation
 from tests.support.events import body, plan_text
-from tests.support.prometheus import DEPLOY
+from tests.support.manual import blocks
 from tests.support.services import environment
-
-
-def blocks(page, language):
-    text = (DEPLOY.parent / "docs" / page).read_text()
-    return re.findall(rf"^```{language}\n(.*?)^```", text, re.MULTILINE | re.DOTALL)
 
 
 def follow(page, live):
@@ -51,7 +45,7 @@ def test_the_runbooks_commands(live, program):
     stamps = ({"reranker-v2": "control"}, {"mistyped": "b"})
     events = [violation(f"r{n}", None, time=time.time(), arms=s) for n, s in enumerate(stamps)]
     live.http.post("/v1/events", content=body(events)).raise_for_status()
-    said = follow("runbook.md", live)
+    said = follow("docs/runbook.md", live)
     assert (said.count("OPEN  NOT CONTAINED"), said.count("Acknowledged 1 page")) == (2, 2)
     log = live.http.get("/v1/experiments/reranker-v2").json()["log"]
     assert [entry["action"] for entry in log] == ["start", "pause", "resume", "halt", "archive"]
@@ -60,8 +54,8 @@ def test_the_runbooks_commands(live, program):
 @pytest.mark.slow
 def test_the_set_up_of_prometheus_and_grafana(live, program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow("monitoring.md", live)
-    Path("prometheus.yml").write_text(*blocks("monitoring.md", "yaml"))
+    follow("docs/monitoring.md", live)
+    Path("prometheus.yml").write_text(*blocks("docs/monitoring.md", "yaml"))
     subprocess.run([program("promtool"), "check", "config", "prometheus.yml"], check=True)
     assert "prometheus-uid" in Path("grafana/provisioning/alerting/stopline.yml").read_text()
 
@@ -72,6 +66,6 @@ def test_the_set_up_of_prometheus_and_grafana(live, program, tmp_path, monkeypat
 
 
 def test_the_webhooks_example_has_the_real_fields():
-    example = json.loads(*blocks("monitoring.md", "json"))
+    example = json.loads(*blocks("docs/monitoring.md", "json"))
     assert list(example) == [field.name for field in fields(Notice)]
     assert list(example["evidence"][0]) == [field.name for field in fields(Evidence)]

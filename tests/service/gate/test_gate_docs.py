@@ -15,14 +15,10 @@ from stopline.analysis.words import UserError
 from stopline.service.demo.canaries import CANARIES, SEED
 from stopline.service.demo.helpdesk import HelpDesk
 from stopline.service.demo.replay import replay
+from tests.support import manual
 from tests.support.events import plan, watching
+from tests.support.manual import blocks
 from tests.support.services import STOPLINE, TOKEN, environment, eventually
-
-DOCS = Path(__file__).resolve().parents[3] / "docs"
-
-
-def blocks(page, language):
-    return re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
 
 
 def shape(text):
@@ -54,9 +50,9 @@ def follow(page, directory, compared_as=lambda text: " ".join(text.split()), **v
 @pytest.mark.slow
 def test_gate_page(tmp_path):
     names = ("cases", "baseline", "candidate")
-    for name, text in zip(names, blocks("gate.md", "json"), strict=True):
+    for name, text in zip(names, blocks("docs/gate.md", "json"), strict=True):
         (tmp_path / f"{name}.jsonl").write_text(text)
-    follow("gate.md", tmp_path)
+    follow("docs/gate.md", tmp_path)
     assert all((tmp_path / name).stat().st_size for name in ("gate.html", "gate.xml"))
 
 
@@ -74,7 +70,7 @@ def test_the_demo_and_the_loop_from_its_halt_to_the_next_canary(tmp_path):
 
     try:
         url = eventually(announced, 600)[1]
-        follow("diagnosis.md", tmp_path, shape, STOPLINE_URL=url, STOPLINE_TOKEN=TOKEN)
+        follow("docs/diagnosis.md", tmp_path, shape, STOPLINE_URL=url, STOPLINE_TOKEN=TOKEN)
     finally:
         demo.terminate()
         demo.wait()
@@ -103,8 +99,8 @@ def test_a_replayed_request_goes_as_it_went_live():
 
 
 def test_references_name_every_metric_and_stage():
-    page = (DOCS / "metrics.md").read_text()
+    page = manual.page("docs/metrics.md")
     assert [name for name in EXAMPLE_NAMES if f"`{name.replace('@5', '@k')}`" not in page] == []
-    assert plan(watching() + "".join(blocks("metrics.md", "toml"))).define("composite.quality")
-    page = (DOCS / "diagnosis.md").read_text()
+    assert plan(watching() + "".join(blocks("docs/metrics.md", "toml"))).define("composite.quality")
+    page = manual.page("docs/diagnosis.md")
     assert [stage for stage in STAGES if f"| `{stage}` |" not in page] == []
