@@ -12,7 +12,7 @@ from stopline.analysis.metrics import FAILED
 from stopline.analysis.plan import Plan
 from stopline.collector.buckets import buckets
 from stopline.collector.metric_sql import Compiler
-from stopline.collector.requests_sql import requests_sql
+from stopline.collector.requests_sql import events_of, requests_sql
 from stopline.collector.store import Store
 
 _UNIT_COLUMNS = {"user": "user", "org": "org", "request": "request_id"}
@@ -35,7 +35,7 @@ class FactReader:
     def read(self, requests: str) -> Facts:
         """`requests` is a query for their hashes."""
         plan = self._plan
-        table = _ask(self._store, plan, f"request_hash IN ({requests})")
+        table = _ask(self._store, plan, events_of(requests))
 
         def column(name: str, dtype: type) -> NDArray[Any]:
             return np.array(table[name].to_numpy(), dtype=dtype)

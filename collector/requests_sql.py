@@ -21,6 +21,15 @@ _COLLECTIONS = ("latency_ms", "retrieved", "context", "cited", "versions", "outc
 _ONE_LEVEL = "SETTINGS group_by_two_level_threshold = 0, group_by_two_level_threshold_bytes = 0"
 
 
+def events_of(requests: str) -> str:
+    """A condition for `requests_sql`, from a query for the requests' hashes.
+
+    Finding the arrivals first scans two columns, and lets the table's order skip the thirty others.
+    """
+    theirs = f"request_hash IN ({requests})"
+    return f"arrived IN (SELECT DISTINCT arrived FROM events WHERE {theirs}) AND {theirs}"
+
+
 def requests_sql(
     condition: str = "true", *, targeted: bool = False, unbounded: bool = False
 ) -> str:

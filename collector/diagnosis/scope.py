@@ -8,7 +8,7 @@ from stopline.analysis.state import Rollout
 from stopline.collector import shares
 from stopline.collector.fact_query import plan_parameters
 from stopline.collector.metric_sql import Compiler, with_missing
-from stopline.collector.requests_sql import requests_sql
+from stopline.collector.requests_sql import events_of, requests_sql
 from stopline.collector.store import Store
 
 
@@ -53,12 +53,12 @@ class Scope:
         `with_event` leaves out the requests that have no event which meets it.
         """
         for share in self._shares:
-            some = f"request_hash IN ({share.requests})"
+            some = share.requests
             if with_event:
-                having = f"SELECT request_hash FROM events PREWHERE {some} WHERE {with_event}"
-                some = f"request_hash IN ({having})"
+                theirs = f"request_hash IN ({some})"
+                some = f"SELECT request_hash FROM events PREWHERE {theirs} WHERE {with_event}"
             requests = f"""
-                {with_missing(requests_sql(some, targeted=targeted))}
+                {with_missing(requests_sql(events_of(some), targeted=targeted))}
                 WHERE {share.covers("first_stamped")}
                     AND has({{arms:Array(String)}}, arm) AND time <= {self._as_of}"""
             yield from self.query(f"{select} FROM ({requests}) {rest}")
