@@ -4,7 +4,7 @@ An id sent by mistake where a name belongs would otherwise grow every table, lab
 that has an entry for each name.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from stopline.analysis import critical
@@ -21,16 +21,19 @@ _DAY = 86_400
 class _Vocabulary:
     def __init__(self, what: str, most: int, in_plan: str = "{}") -> None:
         self._what, self._most, self._in_plan = what, most, in_plan
+        self._counted = 0
         self.seen: set[str] = set()
+        """Planned names too, though they do not count."""
 
-    def refusal(self, field: str, names: Iterable[str], planned: set[str]) -> str | None:
+    def refusal(self, field: str, names: Collection[str], planned: set[str]) -> str | None:
         new = [n for n in names if n not in self.seen and self._in_plan.format(n) not in planned]
-        if new and len(self.seen) + len(new) > self._most:
+        if new and self._counted + len(new) > self._most:
             return (
                 f"{field} is {quote(new[-1])}; it would make over {self._most:,} different "
                 f"{self._what} in a day, so use a few fixed names, with no id in them"
             )
-        self.seen.update(new)
+        self._counted += len(new)
+        self.seen.update(names)
         return None
 
 

@@ -13,8 +13,6 @@ from stopline.collector.store import Store
 MAX_QUEUED_BYTES = 128 << 20
 
 _HEARTBEAT_SECONDS = 10
-_GATHER_SECONDS = 0.02
-_SMALL_INSERT_BYTES = 256 << 10
 
 
 class _Typed(msgspec.Struct, gc=False):
@@ -28,10 +26,17 @@ class BusyError(Exception):
     """Too much is waiting to be written. Nothing was queued; try again shortly."""
 
 
+class _Group:
+    def __init__(self) -> None:
+        self.batches: list[bytes] = []
+        self.done: Future[None] = Future()
+        self.done.set_running_or_notify_cancel()  # a sender that hangs up takes no rows back
+
+
 class Writer:
     def __init__(self, store: Store, clock: Callable[[], float]) -> None:
         self._store, self._clock = store, clock
-        self._waiting: list[tuple[bytes, Future[None]]] = []
+        self._waiting = _Group()
         self._queued_bytes = 0
         self._last_arrival = 0
         self._closed = self._failed = False
@@ -45,16 +50,17 @@ class Writer:
         return self._queued_bytes
 
     def submit(self, rows: bytes, *, urgent: bool = False) -> Future[None]:
-        """The future is done once the rows are durable. Urgent rows are never turned away."""
-        done: Future[None] = Future()
-        done.set_running_or_notify_cancel()  # a sender that hangs up does not take its rows back
+        """The future, which a group shares, is done once the rows are durable.
+
+        Urgent rows are never turned away.
+        """
         with self._changed:
             if self._closed or (self._queued_bytes > MAX_QUEUED_BYTES and not urgent):
                 raise BusyError
-            self._waiting.append((rows, done))
+            self._waiting.batches.append(rows)
             self._queued_bytes += len(rows)
             self._changed.notify()
-        return done
+            return self._waiting.done
 
     def prove_writable(self) -> None:
         """Raises StoreError if it is not. A store whose disk is full still answers every read."""
@@ -72,8 +78,8 @@ class Writer:
         self._thread.join()
 
     def _run(self) -> None:
-        while group := self._next_group():
-            rows = b"".join(rows for rows, _ in group)
+        while (group := self._next_group()).batches:
+            rows = b"".join(group.batches)
             self._last_arrival = max(self._last_arrival + 1, self._now())
             failure = None
             try:
@@ -83,13 +89,10 @@ class Writer:
                 failure = error
             with self._changed:
                 self._queued_bytes -= len(rows)
-            for _, done in group:
-                if failure is None:
-                    done.set_result(None)
-                else:
-                    done.set_exception(failure)
-            if len(group) > 1 and len(rows) < _SMALL_INSERT_BYTES:
-                time.sleep(_GATHER_SECONDS)  # an insert costs the same for few rows as for many
+            if failure is None:
+                group.done.set_result(None)
+            else:
+                group.done.set_exception(failure)
 
     def _insert(self, rows: bytes, arrived: int) -> None:
         # Shards commit one by one, and a request seen before its grant would look like a leak.
@@ -105,10 +108,10 @@ class Writer:
     def _now(self) -> int:
         return round(self._clock() * 1e6)
 
-    def _next_group(self) -> list[tuple[bytes, Future[None]]]:
+    def _next_group(self) -> _Group:
         with self._changed:
-            self._changed.wait_for(lambda: self._waiting or self._closed)
-            group, self._waiting = self._waiting, []
+            self._changed.wait_for(lambda: self._waiting.batches or self._closed)
+            group, self._waiting = self._waiting, _Group()
         return group
 
 

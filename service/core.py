@@ -13,7 +13,7 @@ from stopline.collector.lines import Line
 from stopline.collector.names import Names
 from stopline.collector.store import Store, StoreError
 from stopline.service.guard import Guard
-from stopline.service.inlet import Inlet, await_write, wait_for
+from stopline.service.inlet import Inlet, wait_for
 from stopline.service.janitor import Janitor
 from stopline.service.journal import Journal
 from stopline.service.loop import Loop
@@ -134,7 +134,7 @@ class Service:
     async def keep_ordinary(self, batch: Batch) -> None:
         """`keep` without a thread, for a batch with no violation, once the inlet is ready."""
         try:
-            await await_write(self.inlet.submit(batch.rows, urgent=False))
+            await self.inlet.store(batch.rows)
         except StoreError:
             self._do_without_store(batch)
             raise

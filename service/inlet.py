@@ -40,6 +40,7 @@ class Inlet:
         self._in_flight: frozenset[Failure] = frozenset()
         self._owed: _Owed = {}
         self._files: list[str | None] = []
+        self._awaited: tuple[Future[None], asyncio.Task[None]] | None = None
         self.unstored: frozenset[Failure] = frozenset()
         """Violations that are in force, though the store may not have them. Replaced on change."""
         for name, owed in journal.read("violations-*", _OWED.decode).items():
@@ -61,6 +62,13 @@ class Inlet:
         if not self.ready:
             self.prepare()
         return self.writer.submit(self.erasures.screen(rows), urgent=urgent)
+
+    async def store(self, rows: bytes) -> None:
+        """For the event loop, which the posts of one insert then wake once and not once each."""
+        write = self.submit(rows, urgent=False)
+        if self._awaited is None or self._awaited[0] is not write:
+            self._awaited = write, asyncio.create_task(_await_write(write))
+        await asyncio.shield(self._awaited[1])
 
     def note(self, violations: Iterable[Failure]) -> None:
         with self._memory:
@@ -123,7 +131,7 @@ def wait_for(write: Future[None]) -> None:
         raise StoreError(_OVERDUE) from None
 
 
-async def await_write(write: Future[None]) -> None:
+async def _await_write(write: Future[None]) -> None:
     try:
         async with asyncio.timeout(WRITE_SECONDS):
             await asyncio.wrap_future(write)

@@ -47,6 +47,7 @@ class HttpServer(uvicorn.Server):
     def __init__(self, app: FastAPI, host: str, port: int) -> None:
         config = uvicorn.Config(
             app,
+            http="h11",  # httptools, which uvicorn would prefer, puts no limit on headers
             log_level="warning",
             access_log=False,  # an assignment's address holds a user id
             timeout_graceful_shutdown=_DRAIN_SECONDS,

@@ -55,7 +55,8 @@ CREATE TABLE IF NOT EXISTS $events
 ENGINE = MergeTree
 PARTITION BY intDiv(arrived, 604800000000) -- a week, so that a deletion rewrites few rows
 ORDER BY (type, arrived)
-SETTINGS index_granularity = 1024, $durable;
+-- Merging 12 parts at a time and not 5 rewrites each row about half as often.
+SETTINGS index_granularity = 1024, merge_selector_base = 12, $durable;
 
 -- What the critical rules found. A row with standing = false withdraws an earlier one.
 CREATE TABLE IF NOT EXISTS findings

@@ -46,7 +46,6 @@ def _token(request: Request) -> str:
     return request.headers.get("x-api-key", "")
 
 
-Sender = Annotated[Caller, Depends(Allowed("send"))]
 Assigner = Annotated[Caller, Depends(Allowed("assign"))]
 Viewer = Annotated[Caller, Depends(Allowed("view"))]
 Operator = Annotated[Caller, Depends(Allowed("operate"))]

@@ -11,8 +11,9 @@ from stopline.collector.intake import Batch
 from stopline.collector.lines import Line, split_body
 from stopline.collector.outline import has_more_members
 from stopline.collector.writer import BusyError
-from stopline.service.api.auth import Sender
-from stopline.service.api.context import Lane, TheService, read_body
+from stopline.service.api.auth import Allowed
+from stopline.service.api.context import Lane, read_body
+from stopline.service.core import Service
 
 MAX_BODY_BYTES = 16 << 20
 MAX_BODY_LINES = 200_000
@@ -23,6 +24,7 @@ SMALL_BODY_BYTES = 64 << 10
 
 router = APIRouter(tags=["events"])
 
+_SENDER = Allowed("send")
 _SMALL_POSTS, _LARGE_POSTS = Lane(64), Lane(48)
 _ROOM_FOR_SMALL_BYTES = 32 << 20
 _LEAST_HELD_BYTES = 4 << 10
@@ -51,13 +53,17 @@ class Receipt(BaseModel):
         503: {"description": "The store is down. Send the same body again after `Retry-After`."},
     },
     openapi_extra={
+        "security": [{Allowed.scheme_name: []}],
         "requestBody": {
             "content": {"application/x-ndjson": {"schema": {"type": "string"}, "example": _EXAMPLE}}
-        }
+        },
     },
 )
-async def send_events(request: Request, service: TheService, caller: Sender) -> Response:
+async def send_events(request: Request) -> Response:
     """Takes JSON Lines or a JSON array, and replies once the events are durable."""
+    # As dependencies, these two would take a quarter of a small post's time.
+    caller = await _SENDER(request)
+    service: Service = request.app.state.service
     with _room(request) as make_room:
         body = await read_body(request, MAX_BODY_BYTES, make_room)
         if len(body) <= SMALL_BODY_BYTES:
