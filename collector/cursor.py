@@ -26,6 +26,7 @@ class Changes:
     spans: tuple[tuple[int, int], ...] = ()
     """Ranges of `arrived`, both ends included, that hold every unseen row."""
     rows: int = 0
+    """In those ranges, seen or not."""
     newest: int = 0
     """The latest arrival in the table."""
     removed: bool = False
@@ -94,7 +95,7 @@ class Cursor:
         newest = max(inserts, default=horizon - 1)
         yield Changes(
             spans=tuple(spans),
-            rows=sum(max(0, count - before.get(at, 0)) for at, count in now.items()),
+            rows=sum(n for first, last in spans for at, n in now.items() if first <= at <= last),
             newest=newest,
             removed=removed,
             everything=not (before or seen),

@@ -2,7 +2,6 @@
 
 import hashlib
 import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -59,7 +58,7 @@ def admit(
     batch, latest = Batch(), round((now + MAX_SECONDS_AHEAD) * 1e6)
     # Encoded at once: thousands of live events would keep the garbage collector busy.
     rows: list[bytes] = []
-    repeats: Counter[bytes] = Counter()
+    previous = b""
     for line in lines:
         outcome = line.error or _decode(line.json, batch.unknown_fields)
         if isinstance(outcome, str):
@@ -68,7 +67,7 @@ def admit(
             error = _misfit(outcome, plans, latest) or (names.refusal(outcome) if names else None)
         if error is None:
             # What is stored is what was validated, never the sender's own bytes.
-            rows.append(_encode(outcome))
+            rows.append(previous := _encode(outcome))
             batch.accepted += 1
             if type(outcome) is Violation:
                 batch.violations.append(_reported(msgspec.to_builtins(outcome), now))
@@ -79,11 +78,11 @@ def admit(
             for row in salvaged:
                 names.trim(row)
         batch.violations += (_reported(row, now) for row in salvaged if row["type"] == "violation")
-        digest = hashlib.sha256(line.json.strip()).digest()
-        repeats[digest] += 1
-        # A resent body refuses the same keys again, so its lines count once.
-        which = f"{source}:{line.number}" if addressed else repeats[digest]
-        key = f"{digest.hex()[:32]}-{which}"
+        # A resent body refuses the same keys again, so its lines count once. The same junk in
+        # another body follows other lines, and counts too.
+        place = source.encode(errors="replace") if addressed else previous
+        previous = hashlib.sha256(b"%b:%d:%b" % (place, line.number, line.json.strip())).digest()
+        key = previous.hex()[:32]
         rows.append(_encode(_refusal_row(source, line.number, error, key, salvaged)))
         rows += (
             _encode({"request_id": _stand_in(row, key), **row, "salvaged": True})

@@ -68,7 +68,7 @@ class Observer:
                     self._cache = self._rebuild()
                 else:
                     changed = self._refresh(self._cache, changes)
-            except OSError:
+            except (OSError, MemoryError):  # the cache may be half written
                 self._cache = None
                 raise
             look = self._summarize(self._cache, last, changed, rollout.step_starts, as_of)
@@ -92,6 +92,7 @@ class Observer:
         return max(self._reader.last_arrived, newest / 1e6) or None
 
     def _rebuild(self) -> FactCache:
+        self._reader = FactReader(self._store, self._plan)  # without the versions of deleted rows
         parts = shares.of_experiment(self._store, self._plan.id)
         pieces = (self._reader.read(share.requests) for share in parts)
         cache = FactCache(next(pieces))

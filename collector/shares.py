@@ -3,6 +3,7 @@
 The cuts go by arrival, which is the table's order, so each query reads little but its own rows.
 """
 
+import math
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -39,7 +40,8 @@ def cut(store: Store, condition: str, events: int, **parameters: object) -> list
     cuts = store.value(
         f"SELECT quantiles({levels})(arrived) FROM events WHERE {condition}", **parameters
     )
-    edges = sorted({whole.after, *map(int, cuts), whole.until})
+    # They are not numbers if the rows have been deleted since they were counted.
+    edges = sorted({whole.after, *map(int, filter(math.isfinite, cuts)), whole.until})
     return [Share(condition, after, until) for after, until in pairwise(edges)]
 
 

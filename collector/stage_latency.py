@@ -61,8 +61,9 @@ def read_recent_latency(store: Store, plan: Plan, arrived_since: float) -> Laten
     )
     lines = {row[0] - 1: row[1] for row in sent}
     strides = [1 + lines.get(index, 0) // SAMPLED_REQUESTS for index in range(len(plan.arms))]
-    sampled = f"{recent} AND request_hash % greatest({strides}[{arm}], 1) = 0 AND {arm} > 0"
-    return _read(store, plan, requests_sql(sampled), strides)
+    drawn = f"{arm} > 0 AND request_hash % greatest({strides}[{arm}], 1) = 0"
+    sample = f"SELECT request_hash FROM events WHERE {recent} AND {drawn}"
+    return _read(store, plan, requests_sql(f"{recent} AND request_hash IN ({sample})"), strides)
 
 
 def _read(store: Store, plan: Plan, requests: str, strides: list[int]) -> Latencies:

@@ -95,17 +95,26 @@ class Watcher:
         found: list[Failure] = []
         examined: dict[str, int] = {}
         contested: list[Case] = []
+        leaks: list[Case] = []
         keys: set[str] = set()
         rows = self._store.stream(suspects_sql.cases_sql(suspects, contested_keys, changes.newest))
         for (request_id, request_hash), its_rows in groupby(rows, itemgetter(0, -1)):
             case, its_keys = _case(request_id, map(_Row._make, its_rows))
             examined[request_id] = request_hash
-            found += critical.failures_of(case, access)
+            failures = critical.failures_of(case, access)
+            if any(failure.rule == critical.PERMISSION for failure in failures):
+                leaks.append(case)
+            else:
+                found += failures
             if its_keys:
                 contested.append(case)
                 keys |= its_keys
         if not examined:
             return False
+        if leaks:
+            # Another replica may just have stored one with its grant, and a halt is never undone.
+            access.add(self._grants(f"arrived >= {changes.spans[0][0]}"))
+            found += (failure for case in leaks for failure in critical.failures_of(case, access))
         found += critical.duplicate_tickets(contested, keys)
         tickets = {
             (c.request_id, t.ticket_id) for c in contested for t in c.tickets if t.key in keys

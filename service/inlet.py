@@ -66,7 +66,7 @@ class Inlet:
     async def store(self, rows: bytes) -> None:
         """For the event loop, which the posts of one insert then wake once and not once each."""
         write = self.submit(rows, urgent=False)
-        if self._awaited is None or self._awaited[0] is not write:
+        if self._awaited is None or self._awaited[0] is not write or self._awaited[1].done():
             self._awaited = write, asyncio.create_task(_await_write(write))
         await asyncio.shield(self._awaited[1])
 

@@ -6,6 +6,7 @@ from hypothesis import strategies as st
 
 from stopline.collector.intake import admit
 from stopline.collector.lines import split_body
+from stopline.service import offline
 from tests.support.events import T0, access, event, lines, plan, request, ticket
 
 PLANS = {"exp": plan()}
@@ -88,6 +89,21 @@ def test_a_bad_line_gets_one_message_and_its_neighbours_are_kept(line, error):
     ((number, message),) = batch.refusals
     assert number == 2
     assert error in message
+
+
+def test_the_same_junk_counts_in_each_body_but_not_again_when_one_is_resent():
+    def keys(name):
+        rows = stored(admitted(request(name), b"[object Object]", b"[object Object]"))
+        return {row["key"] for row in rows if row["type"] == "refusal"}
+
+    assert keys("a") == keys("a")
+    assert len(keys("a") | keys("b")) == 4
+
+
+def test_a_file_counts_every_refused_line_however_it_is_cut(judge, monkeypatch):
+    monkeypatch.setattr(offline, "_LINES_AT_ONCE", 4)
+    verdict = judge(plan(), [request("r"), *[b"[object Object]"] * 30])
+    assert verdict.checks["rejected"].lines == 30
 
 
 def test_an_experiment_by_organisation_needs_the_org():

@@ -123,6 +123,18 @@ def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
     discard(store)
 
 
+def test_a_cache_that_memory_ran_out_on_is_not_used_again(store, monkeypatch):
+    rollout, observer = Rollout(PLAN, (T0,)), Observer(store, PLAN)
+    insert(store, [request("a")], T0)
+    observer.observe(rollout, FAR_FUTURE)
+    insert(store, [request("b")], T0 + 1)
+    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+        patch.setattr("numpy.split", Mock(side_effect=MemoryError))
+        observer.observe(rollout, FAR_FUTURE)
+    observer.observe(rollout, FAR_FUTURE)
+    assert len(observer.facts) == 2
+
+
 def test_a_look_that_fails_halfway_is_made_good_by_the_next(store, monkeypatch):
     rollout, looker, events = Rollout(PLAN, (T0,)), Looker(store), some_events(Random(1))
     insert(store, events[:60], T0)
@@ -155,6 +167,42 @@ def test_a_later_look_sees_access_refusals_and_unchecked_requests(store, late_by
     assert after([request("b", status="lost")], then + 1) == (True, 1, {})
     assert after([request("c", context=["team"])], then + 2) == (True, 1, {"candidate": 1})
     assert after([request("d")], then + 3) == (True, 1, {"candidate": 1})
+
+
+def test_a_grant_that_lands_with_its_request_during_a_sweep_is_no_leak(store, monkeypatch):
+    watcher, stream = Watcher(store, lambda: T0), store.stream
+    insert(store, [access("d", False, T0 - 100)], T0)
+    watcher.sweep()
+    for second in (1, 3):
+        insert(store, [request(second)], T0 + second)
+    late = [access("d", True, user="u"), *(request(u, u, context=["d"]) for u in ("u", "other"))]
+
+    def after_another_replica(sql):
+        if "ORDER BY request_id" in sql:
+            insert(store, late, T0 + 2)
+        return stream(sql)
+
+    monkeypatch.setattr(store, "stream", after_another_replica)
+    watcher.sweep()
+    assert [failure.request_id for failure in watcher.failures] == ["other"]
+
+
+def test_one_late_row_does_not_put_its_whole_minute_in_one_query(store, monkeypatch):
+    monkeypatch.setattr(shares, "EVENTS_PER_SHARE", 40)
+    rollout, observer = Rollout(PLAN, (T0,)), Observer(store, PLAN)
+    for second in (*range(6), 300):
+        insert(store, [request(f"{second}-{n}") for n in range(20)], T0 + second)
+    observer.observe(rollout, FAR_FUTURE)
+    insert(store, [request("late")], T0 + 30)
+    sizes, ask = [], fact_query._ask
+    monkeypatch.setattr(fact_query, "_ask", lambda *a: sizes.append(len(table := ask(*a))) or table)
+    observer.observe(rollout, FAR_FUTURE)
+    assert sum(sizes) == 121
+    assert max(sizes) <= 41
+
+
+def test_rows_that_are_deleted_before_they_are_cut_make_one_share(store):
+    assert len(shares.cut(store, "type = 'request'", 10 * shares.EVENTS_PER_SHARE)) == 1
 
 
 def test_an_absurd_value_that_is_corrected_leaves_no_trace(store):

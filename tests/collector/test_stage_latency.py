@@ -61,6 +61,14 @@ def test_a_window_goes_by_arrival_and_a_cut_off_by_the_request_s_own_time(store)
     assert medians(read_recent_latency, arrived_since=time.time()) == []
 
 
+def test_recent_latency_reads_the_unstamped_versions_of_a_stamped_request(store):
+    answer = request("a", arm=None, latency_ms={"total": 900})
+    retried = request("b", latency_ms={"total": 5}), request("b", arm=None, status="timeout")
+    load(store, [request("a", status="started"), answer, *retried])
+    found = read_recent_latency(store, PLAN, 0)
+    assert (found.stages[0].quantiles_ms[0.5], found.failed["candidate"]) == (900, 1)
+
+
 def test_a_busy_arm_is_sampled_and_a_small_canary_beside_it_is_read_whole(store, monkeypatch):
     monkeypatch.setattr(stage_latency, "SAMPLED_REQUESTS", 500)
     busy = [request(f"b{n}", arm="control", latency_ms={"total": n}) for n in range(4_000)]
