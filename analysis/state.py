@@ -139,7 +139,7 @@ def refusal(rollout: Rollout, action: Action, cause: Cause = "operator") -> str 
     if state == "archived" or action == "start":
         return f"it is {state}"
     if action == "archive":
-        return "it is running; halt or promote it first" if state == "running" else None
+        return "it is running; halt, pause or promote it first" if state == "running" else None
     if state == "halted":
         return "it is halted, and a halt is final; start a new experiment"
     if action == "pause":

@@ -191,9 +191,9 @@ class Rollouts:
     def _refuse_shared_settings(self, plan: Plan) -> None:
         for other in self.all.values():
             if other.live and (shared := sorted(plan.config_keys & other.plan.config_keys)):
+                remedy = "let it finish, or halt it" if other.state == "running" else "archive it"
                 raise RefusedError(
-                    f"{other.plan.id} is live and also sets {quote(shared[0])}; halt or archive "
-                    "it first"
+                    f"{other.plan.id} is live and also sets {quote(shared[0])}; {remedy} first"
                 )
 
 

@@ -2,15 +2,26 @@
 
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+
+import msgspec
 
 from stopline.collector.lines import REFUSED_MARK, Line, batched
+from stopline.collector.names import MOST_NAMES
 from stopline.collector.receipt import Receipt
 from stopline.service.remote import Remote, RemoteError
 
 _BATCH_LINES = 5_000
 _BATCH_BYTES = 4 << 20
 _RETRY_SECONDS = (1, 2, 4, 8, 15)
+
+
+class _Stamped(msgspec.Struct, gc=False):
+    arms: dict[str, object] | None = None
+
+
+_STAMPED = msgspec.json.Decoder(_Stamped)
 
 
 def upload(remote: Remote, lines: Iterable[Line]) -> Receipt:
@@ -23,6 +34,24 @@ def upload(remote: Remote, lines: Iterable[Line]) -> Receipt:
             refusals.append((line.number, line.error or refusal["error"]))
         receipt.add(reply["accepted"], refusals, reply.get("unknown_fields", ()))
     return receipt
+
+
+class Stamps:
+    """Notes which experiments the lines that pass through it are stamped with."""
+
+    def __init__(self) -> None:
+        self._experiments: set[str] = set()
+
+    def noting(self, lines: Iterable[Line]) -> Iterator[Line]:
+        for line in lines:
+            if len(self._experiments) < MOST_NAMES:
+                with suppress(msgspec.DecodeError, UnicodeDecodeError, RecursionError):
+                    self._experiments.update(_STAMPED.decode(line.json).arms or ())
+            yield line
+
+    def unknown_to(self, remote: Remote) -> list[str]:
+        started = {route["experiment"] for route in remote.get("/v1/config")["experiments"]}
+        return sorted(self._experiments - started)
 
 
 def _on_the_wire(line: Line) -> bytes:

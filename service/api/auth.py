@@ -9,7 +9,7 @@ from fastapi.openapi.models import HTTPBearer
 from fastapi.security.base import SecurityBase
 from fastapi.security.utils import get_authorization_scheme_param
 
-from stopline.service.roles import Permission
+from stopline.service.roles import PERMISSIONS, Permission
 from stopline.service.tokens import Caller, Tokens
 
 
@@ -30,7 +30,11 @@ class Allowed(SecurityBase):
             message = "a valid token is needed; send it as `Authorization: Bearer <token>`"
             raise HTTPException(401, message, {"WWW-Authenticate": scheme})
         if not found.may(self._permission):
-            raise HTTPException(403, f"the role {found.role} may not {self._permission}")
+            roles = " or ".join(
+                r for r, rights in PERMISSIONS.items() if self._permission in rights
+            )
+            message = f"the role {found.role} may not {self._permission}; that takes {roles}"
+            raise HTTPException(403, message)
         return found
 
 

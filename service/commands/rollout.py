@@ -40,6 +40,8 @@ def start(plan_path: PlanPath) -> None:
         warn(f"warning: {warning}")
     verb = "Started" if status == 201 else "Already started:"
     print(f"{verb} {plan.id} with plan {reply['plan_sha256'][:12]}. {_standing(reply)}")
+    if reply["state"] == "halted":
+        warn(f"`stopline status {plan.id}` says why it is halted")
 
 
 @app.command("list")

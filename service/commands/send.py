@@ -5,11 +5,19 @@ from typing import Annotated
 
 import typer
 
-from stopline.analysis.words import count
-from stopline.service.commands.common import EventPaths, read_plan, report_receipt, with_progress
+from stopline.analysis.words import count, quote
+from stopline.service.commands.common import (
+    EventPaths,
+    read_plan,
+    report_receipt,
+    warn,
+    with_progress,
+)
 from stopline.service.remote import Remote
 
 app = typer.Typer()
+
+_LISTED_STAMPS = 5
 
 
 @app.command()
@@ -27,15 +35,17 @@ def send(
     Exits 1 if a line was refused; the good lines are stored.
     """
     from stopline.collector.files import EventFile
-    from stopline.service.upload import upload
+    from stopline.service.upload import Stamps, upload
 
     remote = Remote.from_environment()
     plan = read_plan(plan_path)[0] if plan_path else None
     files = {path: EventFile(path, plan) for path in paths}
-    refused = 0
+    refused, stamps = 0, Stamps()
     for path, file in files.items():
-        receipt = upload(remote, with_progress(path.name, file))
+        receipt = upload(remote, stamps.noting(with_progress(path.name, file)))
         report_receipt(path, receipt, file.notes)
         print(f"{path}: {count(receipt.accepted, 'event')} accepted")
         refused += receipt.refused
+    for name in stamps.unknown_to(remote)[:_LISTED_STAMPS]:
+        warn(f"no experiment {quote(name)} has been started; check the id in `arms`, or start it")
     raise typer.Exit(1 if refused else 0)

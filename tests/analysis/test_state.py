@@ -85,7 +85,7 @@ def test_steps_rise_in_order_and_a_winner_comes_only_from_the_last(entries):
     ("history", "action", "why"),
     [
         ([], "promote", "advance it first"),
-        ([], "archive", "halt or promote it first"),
+        ([], "archive", "halt, pause or promote it first"),
         ([], "resume", "running, not paused"),
         (["pause"], "advance", "it is paused"),
         (["pause", "halt"], "resume", "a halt is final"),

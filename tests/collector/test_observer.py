@@ -128,9 +128,10 @@ def test_a_cache_that_memory_ran_out_on_is_not_used_again(store, monkeypatch):
     insert(store, [request("a")], T0)
     observer.observe(rollout, FAR_FUTURE)
     insert(store, [request("b")], T0 + 1)
-    with monkeypatch.context() as patch, pytest.raises(MemoryError):
+    with monkeypatch.context() as patch:
         patch.setattr("numpy.split", Mock(side_effect=MemoryError))
-        observer.observe(rollout, FAR_FUTURE)
+        with pytest.raises(MemoryError):
+            observer.observe(rollout, FAR_FUTURE)
     observer.observe(rollout, FAR_FUTURE)
     assert len(observer.facts) == 2
 

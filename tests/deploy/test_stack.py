@@ -125,7 +125,9 @@ def test_composes_token_step_gives_prometheus_a_token_that_only_reads(services, 
         subprocess.run(command, cwd=tmp_path, env=variables, check=True, capture_output=True)
     with http_client(live.url, (tmp_path / "stopline_metrics_token").read_text().strip()) as http:
         assert http.get("/metrics").status_code == 200
-        assert http.post("/v1/events", content="").status_code == 403
+        refusal = http.post("/v1/events", content="")
+        assert refusal.status_code == 403
+        assert refusal.json()["detail"].endswith("may not send; that takes ingest or admin")
 
 
 def test_the_build_context_is_the_package_and_nothing_else():

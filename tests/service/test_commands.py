@@ -40,11 +40,13 @@ def test_from_init_to_a_halt_that_survives_a_kill(serve):
     assert arm() == "candidate"
 
     leak = request("r-[red]17", USER, time=time.time(), experiment="my-canary", context=["doc"])
-    events = body([access("doc", False), b"{oops", leak])
+    events = body([access("doc", False), b"{oops", leak, request("r", experiment="my-canry")])
     (server.directory / "events.jsonl.gz").write_bytes(gzip.compress(events))
     sent = server.cli("send", "events.jsonl.gz")
-    assert (sent.returncode, sent.stdout) == (1, "events.jsonl.gz: 2 events accepted\n")
+    assert (sent.returncode, sent.stdout) == (1, "events.jsonl.gz: 3 events accepted\n")
     assert sent.stderr.startswith("events.jsonl.gz:2: not valid JSON")
+    assert sent.stderr.count("has been started") == 1
+    assert 'no experiment "my-canry" has been started' in sent.stderr
     eventually(lambda: arm() == "control")
 
     server.kill()
