@@ -6,8 +6,12 @@ from string import Template
 from stopline.analysis.words import UserError, count
 from stopline.collector.store import Store
 
-# ClickHouse syncs nothing by default, and a merge deletes the parts that were synced.
-_DURABLE = "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1"
+# ClickHouse syncs nothing by default. Once merges are synced too, a server need not keep their
+# sources for eight minutes, which at 60 inserts a second would be tens of thousands of parts.
+_DURABLE = (
+    "fsync_after_insert = 1, fsync_part_directory = 1, min_rows_to_fsync_after_merge = 1, "
+    "old_parts_lifetime = 0"
+)
 _DISPOSABLE = "fsync_after_insert = 0"
 
 
