@@ -18,7 +18,7 @@ _ROWS_INDEXED_AT_ONCE = 1 << 20
 
 
 class FactCache:
-    """After an OSError, which means a full disk, it is fit for nothing."""
+    """After an OSError, which means a full disk, or a MemoryError, it is fit for nothing."""
 
     def __init__(self, first: Facts) -> None:
         # A look takes rows from all over, so each row's columns lie together.
@@ -29,7 +29,7 @@ class FactCache:
             name: _Lookup(self._records, name, key_of)
             for name, key_of in (("request", high_bits), ("unit", high_bits), ("time", _second))
         }
-        self.put(first)
+        self.extend(first)
 
     def __len__(self) -> int:
         return len(self._records.items)
@@ -69,16 +69,26 @@ class FactCache:
         """Gives the facts that it replaced."""
         rows = self._lookups["request"].near(fresh.request)
         rows = rows[np.isin(self.view.request[rows], fresh.request)]
-        stale, known = self[rows], len(self)
+        stale = self[rows]
         fresh = fresh[_led_by(stale.request, fresh.request)]
-        self._records.resize(known + len(fresh) - len(rows))
-        records = np.zeros(len(fresh), self._records.items.dtype)
-        for name, column in zip(_COLUMNS, fresh.columns, strict=True):
-            records[name] = column
-        self._records.items[rows], self._records.items[known:] = np.split(records, [len(rows)])
+        replacements = self._packed(fresh[: len(rows)])
+        self.extend(fresh[len(rows) :])
+        self._records.items[rows] = replacements
         for name, lookup in self._lookups.items():
-            lookup.moved(rows[getattr(stale, name) != records[name][: len(rows)]])
+            lookup.moved(rows[getattr(stale, name) != replacements[name]])
         return stale
+
+    def extend(self, new: Facts) -> None:
+        """With requests that it does not have."""
+        records, known = self._packed(new), len(self)
+        self._records.resize(known + len(new))
+        self._records.items[known:] = records
+
+    def _packed(self, facts: Facts) -> NDArray[Any]:
+        records = np.zeros(len(facts), self._records.items.dtype)
+        for name, column in zip(_COLUMNS, facts.columns, strict=True):
+            records[name] = column
+        return records
 
 
 class _Lookup:

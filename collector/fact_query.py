@@ -32,10 +32,10 @@ class FactReader:
         self.last_arrived = 0.0
         """Of all the events behind the facts that have been read."""
 
-    def read(self, requests: str) -> Facts:
-        """`requests` is a query for their hashes."""
+    def read(self, requests: str, having: str = "true") -> Facts:
+        """`requests` is a query for their hashes, and `having` a test of their folded rows."""
         plan = self._plan
-        table = _ask(self._store, plan, events_of(requests))
+        table = _ask(self._store, plan, events_of(requests), having)
 
         def column(name: str, dtype: type) -> NDArray[Any]:
             return np.array(table[name].to_numpy(), dtype=dtype)
@@ -75,7 +75,7 @@ class FactReader:
         return codes[np.asarray(encoded.indices, np.intp)]
 
 
-def _ask(store: Store, plan: Plan, condition: str) -> pa.Table:
+def _ask(store: Store, plan: Plan, condition: str, having: str) -> pa.Table:
     compiler, unit = Compiler(), _UNIT_COLUMNS[plan.unit]
     values = [f"ifNull({compiler.number(m.value)}, nan)" for m in plan.metrics.values()]
     feeds = [compiler.heard(plan.metrics[metric], feed) for metric, feed in plan.feed_uses]
@@ -99,6 +99,7 @@ def _ask(store: Store, plan: Plan, condition: str) -> pa.Table:
             CAST([has_documents, tickets > 0, has_expected_status], 'Array(UInt8)') AS evidence,
             last_arrived
         FROM ({requests_sql(condition)})
+        WHERE {having}
         """,
         arms=list(plan.arm_names),
         strata=list(plan.strata),

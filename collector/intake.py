@@ -21,7 +21,6 @@ MOST_UNKNOWN_FIELDS = 20
 
 _DECODER = msgspec.json.Decoder(Event)
 _encode = msgspec.json.Encoder().encode
-_STAMPED = (Request, Violation)
 _ROW_END = re.compile(b"}\n")  # three times as fast as bytes.replace
 _LAST_PRINTABLE_TIME = 253_402_300_799
 
@@ -100,12 +99,12 @@ def stamp_arrival(rows: bytes, arrived: int) -> bytes:
 def _decode(line: bytes, unknown_fields: set[str]) -> Event | str:
     if len(line) > MAX_LINE_BYTES:
         return f"the line is over {MAX_LINE_BYTES:,} bytes; send ids, not text, one event a line"
-    if line.startswith(REFUSED_MARK):
-        return "the sender's file reader refused this row, and told the sender why"
     try:
         return _DECODER.decode(line)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        inspection = salvage.inspect(line)
+        if line.startswith(REFUSED_MARK):
+            return "the sender's file reader refused this row, and told the sender why"
+    inspection = salvage.inspect(line)
     room = max(0, MOST_UNKNOWN_FIELDS - len(unknown_fields))
     new = [
         name[:MAX_NAME_LENGTH] for name in inspection.unknown_fields if name not in unknown_fields
@@ -122,7 +121,7 @@ def _misfit(event: Event, plans: Mapping[str, Plan], latest: int) -> str | None:
             f"time is {shown}, over {MAX_SECONDS_AHEAD // 60} minutes ahead of the clock; check "
             "the sender's clock and its time zone"
         )
-    if not isinstance(event, _STAMPED) or not event.arms:
+    if (type(event) is not Request and type(event) is not Violation) or not event.arms:
         return None
     for experiment, arm in event.arms.items():
         if (plan := plans.get(experiment)) is None:

@@ -94,10 +94,10 @@ class Observer:
     def _rebuild(self) -> FactCache:
         self._reader = FactReader(self._store, self._plan)  # without the versions of deleted rows
         parts = shares.of_experiment(self._store, self._plan.id)
-        pieces = (self._reader.read(share.requests) for share in parts)
+        pieces = (self._reader.read(share.requests, share.alone) for share in parts)
         cache = FactCache(next(pieces))
         for fresh in pieces:
-            cache.put(fresh)
+            cache.extend(fresh)
         return cache
 
     def _refresh(self, cache: FactCache, changes: Changes) -> tuple[Facts, Facts] | None:

@@ -25,9 +25,14 @@ class Share(NamedTuple):
 
     @property
     def requests(self) -> str:
-        return f"SELECT request_hash FROM events WHERE {self.events} AND {self.covers('arrived')}"
+        return f"SELECT request_hash FROM events WHERE {self.events} AND {self._covers('arrived')}"
 
-    def covers(self, arrival: str) -> str:
+    @property
+    def alone(self) -> str:
+        """A test that each row of `requests_sql` meets in one share of `of_experiment` only."""
+        return self._covers("first_stamped")
+
+    def _covers(self, arrival: str) -> str:
         return f"{arrival} > {self.after} AND {arrival} <= {self.until}"
 
 

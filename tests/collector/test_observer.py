@@ -12,6 +12,7 @@ from stopline.analysis.attribution import attribute
 from stopline.analysis.decision import assess, settle
 from stopline.analysis.state import Rollout
 from stopline.collector import fact_query, mapped, shares
+from stopline.collector.fact_cache import FactCache
 from stopline.collector.intake import admit, stamp_arrival
 from stopline.collector.observer import Observer
 from stopline.collector.store import StoreError
@@ -128,8 +129,13 @@ def test_a_cache_that_memory_ran_out_on_is_not_used_again(store, monkeypatch):
     insert(store, [request("a")], T0)
     observer.observe(rollout, FAR_FUTURE)
     insert(store, [request("b")], T0 + 1)
+
+    def failing(cache, new, extend=FactCache.extend):
+        extend(cache, new[[0, 0]])  # as if half written
+        raise MemoryError
+
     with monkeypatch.context() as patch:
-        patch.setattr("numpy.split", Mock(side_effect=MemoryError))
+        patch.setattr(FactCache, "extend", failing)
         with pytest.raises(MemoryError):
             observer.observe(rollout, FAR_FUTURE)
     observer.observe(rollout, FAR_FUTURE)
