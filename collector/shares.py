@@ -10,10 +10,10 @@ from typing import NamedTuple
 from stopline.collector.store import Store
 
 EVENTS_PER_SHARE = 120_000
+STAMPED = "type = 'request' AND mapContains(arms, {experiment:String})"
 
 _MOST_SHARES = 200  # each scans a whole column, so their number must not grow with the store
 _EVENTS_PER_REQUEST = 2  # roughly; it only sizes the shares
-_STAMPED = "type = 'request' AND mapContains(arms, {experiment:String})"
 
 
 class Share(NamedTuple):
@@ -52,5 +52,5 @@ def cut(store: Store, condition: str, events: int, **parameters: object) -> list
 
 def of_experiment(store: Store, experiment: str) -> list[Share]:
     """Their queries need `{experiment:String}`."""
-    requests = store.value(f"SELECT count() FROM events WHERE {_STAMPED}", experiment=experiment)
-    return cut(store, _STAMPED, requests * _EVENTS_PER_REQUEST, experiment=experiment)
+    requests = store.value(f"SELECT count() FROM events WHERE {STAMPED}", experiment=experiment)
+    return cut(store, STAMPED, requests * _EVENTS_PER_REQUEST, experiment=experiment)

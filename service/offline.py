@@ -21,6 +21,7 @@ from stopline.collector.lines import Line, batched
 from stopline.collector.observer import Observer
 from stopline.collector.receipt import Receipt
 from stopline.collector.schema import migrate
+from stopline.collector.shares import STAMPED
 from stopline.collector.store import Store
 from stopline.collector.watcher import Watcher
 from stopline.collector.writer import Writer
@@ -79,10 +80,8 @@ def _joined(blocks: Iterable[bytes]) -> Iterator[bytes]:
 def judge(store: Store, plan: Plan) -> Judgement:
     """The verdict on everything in the store, as of its newest event."""
     first, newest = store.rows(
-        """
-        SELECT
-            minIf(time, type = 'request' AND mapContains(arms, {experiment:String})) / 1e6,
-            max(time) / 1e6
+        f"""
+        SELECT minIf(time, {STAMPED}) / 1e6, max(time) / 1e6
         FROM events WHERE time > 0 AND NOT salvaged
         """,
         experiment=plan.id,
