@@ -21,7 +21,7 @@ MOST_UNKNOWN_FIELDS = 20
 
 _DECODER = msgspec.json.Decoder(Event)
 _encode = msgspec.json.Encoder().encode
-_ROW_END = re.compile(b"}\n")  # three times as fast as bytes.replace
+_ROW_END = re.compile(b"}\n")  # about twice as fast as bytes.replace
 _LAST_PRINTABLE_TIME = 253_402_300_799
 
 

@@ -61,7 +61,7 @@ class Receipt(BaseModel):
 )
 async def send_events(request: Request) -> Response:
     """Takes JSON Lines or a JSON array, and replies once the events are durable."""
-    # As dependencies, these two would take a quarter of a small post's time.
+    # As dependencies, these two would add about a tenth to a small post's time.
     caller = await _SENDER(request)
     service: Service = request.app.state.service
     with _room(request) as make_room:
