@@ -6,5 +6,14 @@ from stopline_client.reask import ReaskDetector
 from stopline_client.request import Request
 from stopline_client.routing import Assignment
 from stopline_client.tally import Stats
+from stopline_client.tickets import feedback_ticket
 
-__all__ = ["Assignment", "DifficultyLabeller", "ReaskDetector", "Request", "Stats", "Stopline"]
+__all__ = [
+    "Assignment",
+    "DifficultyLabeller",
+    "ReaskDetector",
+    "Request",
+    "Stats",
+    "Stopline",
+    "feedback_ticket",
+]

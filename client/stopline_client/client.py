@@ -9,7 +9,7 @@ import time as clock
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, ParamSpec, Self, SupportsFloat, TypeVar, Unpack
 
-from stopline_client import values
+from stopline_client import tickets, values
 from stopline_client.difficulty import DifficultyLabeller
 from stopline_client.events import EventWriter
 from stopline_client.link import Link, Settings
@@ -243,6 +243,12 @@ class Stopline:
         """The id by which the server knows this user."""
         known_as: str | None = self._writer.field("user", user)
         return known_as
+
+    @_or_else(lambda client, keywords: "")
+    def feedback_ticket(self, request_id: Id) -> str:
+        """Lets the page that shows this request's answer report clicks on it."""
+        server, id_ = self._settings.server, self._writer.field("request_id", request_id)
+        return tickets.feedback_ticket(id_, server.token) if server else ""
 
     def stats(self) -> Stats:
         return self._link().stats()
