@@ -1,25 +1,24 @@
 """What an assistant calls. Nothing raises, and nothing waits unless it is given a time to wait."""
 
-import atexit
-import copy
 import functools
 import logging
-import os
 import time as clock
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal, ParamSpec, Self, SupportsFloat, TypeVar, Unpack
 
-from stopline_client import tickets, values
+from stopline_client import tickets
+from stopline_client.assign import assign
 from stopline_client.difficulty import DifficultyLabeller
 from stopline_client.events import EventWriter
-from stopline_client.link import Link, Settings
+from stopline_client.link import Link
 from stopline_client.permissions import PermissionWriter
+from stopline_client.process import CLOSE_SECONDS, Links
 from stopline_client.pseudonyms import Pseudonyms
 from stopline_client.reask import ReaskDetector
 from stopline_client.request import Attributes, Details, Id, Request, Time
-from stopline_client.routing import Assignment, Audience, attributes_of
+from stopline_client.routing import Assignment
+from stopline_client.settings import OFF, read_pseudonym_key, read_settings
 from stopline_client.tally import Stats, Tally
-from stopline_client.transport import Server
 
 _READY_POLL_SECONDS = 0.01
 _FALLBACK = "control"
@@ -92,26 +91,16 @@ class Stopline:
         self._unheard_sources = {"caller", "labeller"} if labeller is None else set()
         key, problem = None, None
         try:
-            key = _key(pseudonym_key)
-            self._settings = Settings(
-                Server.at(
-                    os.environ.get("STOPLINE_URL", "") if url is None else str(url),
-                    os.environ.get("STOPLINE_TOKEN", "") if token is None else token,
-                ),
-                _amount("flush_interval_seconds", flush_interval_seconds),
-                _amount("max_queue_bytes", max_queue_bytes),
-            )
+            key = read_pseudonym_key(pseudonym_key)
+            self._settings = read_settings(url, token, flush_interval_seconds, max_queue_bytes)
         except Exception as error:
-            self._settings, problem = Settings(None, 0, 0), str(error)
+            self._settings, problem = OFF, str(error)
         users = Pseudonyms(key, lambda subject, detail: self._tally.problem(subject, detail))
         self._writer = EventWriter(users.of, self._mended)
         self._permissions = PermissionWriter(users.of)
-        self._latest = Link(self._settings)
-        self._links = {os.getpid(): self._latest}
-        self._latest.start()
+        self._links = Links(self._settings)
         if problem is not None:
             self._tally.problem("the client is off", problem, logging.ERROR)
-        _follow_process(self)
 
     @_or_else(_unassigned)
     def assign(
@@ -132,7 +121,7 @@ class Stopline:
             "request_id": request_id if request_id is None else read("request_id", request_id),
             "attributes": attributes and read("attributes", attributes),
         }
-        return self._assign(self._writer.experiment(experiment) or "", ids, fallback)
+        return assign(self._link(), self._writer.experiment(experiment) or "", ids, fallback)
 
     def request(
         self,
@@ -266,10 +255,9 @@ class Stopline:
         """Waits until the server has answered for every event queued so far."""
         return self._link().flush(timeout_seconds)
 
-    def close(self, timeout_seconds: float = 5.0) -> bool:
+    def close(self, timeout_seconds: float = CLOSE_SECONDS) -> bool:
         """Flushes and stops. It also runs when the interpreter exits."""
-        _clients.discard(self)
-        return self._link().close(timeout_seconds)
+        return self._links.close(timeout_seconds)
 
     def __enter__(self) -> Self:
         return self
@@ -278,40 +266,11 @@ class Stopline:
         self.close()
 
     def _link(self) -> Link:
-        # By process id, since servers that fork in C, such as uWSGI, run none of Python's hooks.
-        link = self._links.get(pid := os.getpid())
-        if link is None:
-            fresh = Link(self._settings, parent=self._latest)
-            if (link := self._links.setdefault(pid, fresh)) is fresh:
-                self._latest = link
-                for ancestor in self._links.keys() - {pid}:
-                    del self._links[ancestor]  # a later descendant may be given its id
-                link.start()
-        return link
+        return self._links.own()
 
     @property
     def _tally(self) -> Tally:
         return self._link().tally
-
-    def _assign(self, experiment: str, ids: Mapping[str, Any], fallback: str) -> Assignment:
-        link = self._link()
-        table = link.feed.table
-        route = table.routes.get(experiment)
-        if route is None:
-            if table.lease_seconds:
-                link.tally.problem(f"no experiment is named {experiment!r}", "it gets the fallback")
-            return Assignment(fallback, False, None, {})
-        try:
-            unit = ids.get(route.unit_field)
-            leased = link.is_watched(table) and not link.is_stopped(route)
-            attributes = _attributes(route.audience, ids, link.tally) if route.audience else ids
-            arm, enrolled, bucket, config = route.assign(unit, attributes, leased=leased)
-            if unit is None and (route.audience or route).enrolled:
-                link.tally.problem(f"{experiment!r} needs the {route.unit}", "it gets the baseline")
-            return Assignment(arm, enrolled, bucket, _own_copy(config))
-        except Exception as error:
-            link.tally.problem(f"the config of {experiment!r} cannot be used", repr(error))
-            return Assignment(fallback, False, None, {})
 
     def _event(self, kind: str, fields: Mapping[str, object]) -> bool:
         return self._send(kind, self._writer.clean(kind, fields))
@@ -349,61 +308,3 @@ class Stopline:
     def _mended(self, field: str, why: str) -> None:
         self._tally.add("mended")
         self._tally.problem(f"bad {field}", f"{field} {why} was left out")
-
-
-def _attributes(audience: Audience, ids: Mapping[str, Any], tally: Tally) -> Mapping[str, object]:
-    given = ids.get("attributes") or {}
-    found = attributes_of(ids.get("user"), ids.get("org"), given)
-    if not given and audience.attributes.keys() - found.keys():
-        tally.problem("an audience needs `attributes`", "without them a user gets the baseline")
-    return found
-
-
-def _own_copy(config: Mapping[str, Any]) -> dict[str, Any]:
-    """A caller that changes its config must not change everyone's."""
-    return {
-        key: copy.deepcopy(value) if isinstance(value, dict | list) else value
-        for key, value in config.items()
-    }
-
-
-def _key(given: str | bytes | None) -> bytes | None:
-    key = os.environ.get("STOPLINE_PSEUDONYM_KEY") if given is None else given
-    if key is None:
-        return None
-    # An empty secret is a secret that failed to load. Going on would send the real ids.
-    if not (isinstance(key, str | bytes) and key.strip()):
-        raise ValueError("the pseudonym key is empty; set STOPLINE_PSEUDONYM_KEY or unset it")
-    return key.strip().encode() if isinstance(key, str) else key
-
-
-def _amount(setting: str, value: object) -> float:
-    try:
-        return values.amount(value)
-    except (TypeError, ValueError):
-        raise ValueError(f"{setting} is {value!r}; use a number from 0 up") from None
-
-
-_clients: set[Stopline] = set()
-_hooked = False
-
-
-def _follow_process(client: Stopline) -> None:
-    global _hooked
-    _clients.add(client)
-    if not _hooked:
-        _hooked = True
-        atexit.register(_close_all)
-        if hasattr(os, "register_at_fork"):
-            os.register_at_fork(after_in_child=_relink_all)
-
-
-def _close_all() -> None:
-    for client in list(_clients):
-        client.close()
-
-
-def _relink_all() -> None:
-    """Now rather than at first use, so that an idle worker still holds a lease."""
-    for client in list(_clients):
-        client._link()

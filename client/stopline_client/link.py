@@ -5,21 +5,14 @@ import math
 import threading
 import time
 from collections.abc import Iterable
-from typing import NamedTuple
 
 from stopline_client.lease import NO_TABLE, Table, TableFeed
 from stopline_client.outbox import Lane, Outbox
 from stopline_client.permissions import Void
 from stopline_client.routing import Route
+from stopline_client.settings import Settings
 from stopline_client.tally import Stats, Tally, log
-from stopline_client.transport import Channel, Server
-
-
-class Settings(NamedTuple):
-    server: Server | None
-    """None when the client is off."""
-    flush_interval_seconds: float
-    max_queue_bytes: float
+from stopline_client.transport import Channel
 
 
 class Link:

@@ -7,6 +7,7 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, SupportsFloat, TypedDict, Unpack
 from uuid import UUID
 
+from stopline_client.assign import assign
 from stopline_client.events import FAILED_STATUSES, MAPS
 from stopline_client.reask import Embedding
 from stopline_client.routing import Assignment
@@ -74,7 +75,7 @@ class Request:
         self._set({"attributes": details.pop("attributes", None)})  # an audience needs them now
         names = [self._writer.experiment(experiment) for experiment in experiments]
         self.assignments: dict[str, Assignment] = {
-            name: client._assign(name, self._fields, fallback) for name in names if name
+            name: assign(client._link(), name, self._fields, fallback) for name in names if name
         }
         self.arm: str = next((each.arm for each in self.assignments.values()), fallback)
         """The arm in the first experiment named."""
