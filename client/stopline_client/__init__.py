@@ -7,6 +7,7 @@ from stopline_client.request import Request
 from stopline_client.routing import Assignment
 from stopline_client.tally import Stats
 from stopline_client.tickets import feedback_ticket
+from stopline_client.turns import Turn
 
 __all__ = [
     "Assignment",
@@ -15,5 +16,6 @@ __all__ = [
     "Request",
     "Stats",
     "Stopline",
+    "Turn",
     "feedback_ticket",
 ]

@@ -15,10 +15,12 @@ from stopline_client.permissions import PermissionWriter
 from stopline_client.process import CLOSE_SECONDS, Links
 from stopline_client.pseudonyms import Pseudonyms
 from stopline_client.reask import ReaskDetector
-from stopline_client.request import Attributes, Details, Id, Request, Time
+from stopline_client.request import Attributes, Details, Request
 from stopline_client.routing import Assignment
 from stopline_client.settings import OFF, read_pseudonym_key, read_settings
 from stopline_client.tally import Stats, Tally
+from stopline_client.turns import NOT_GIVEN, Previous
+from stopline_client.values import Id, Time
 
 _READY_POLL_SECONDS = 0.01
 _FALLBACK = "control"
@@ -133,14 +135,17 @@ class Stopline:
         time: Time | None = None,
         fallback: str = _FALLBACK,
         question: str | None = None,
+        previous: Previous = NOT_GIVEN,
         **details: Unpack[Details],
     ) -> Request:
         """Assigns the arms of the named experiments once, for the whole request.
 
-        `question` goes to `Request.question` at once, so that `started` has its label.
+        `question` goes to `Request.question` at once, so that `started` has its label. `previous`
+        is the `Turn` before it, or None if it opens a conversation. Without `previous`, that turn
+        comes from this process's memory, which other workers do not share.
         """
         identity = {"user": user, "org": org, "request_id": request_id, "time": time}
-        request = Request(self, experiments, fallback, identity, details)
+        request = Request(self, experiments, fallback, identity, details, previous)
         if question is not None:
             request.question(question)
         return request

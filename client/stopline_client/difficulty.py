@@ -41,6 +41,7 @@ class DifficultyLabeller:
                 )
             if own := _texts(f"terms[{label!r}]", given):
                 self._terms[label] = cues.any_of(own)
+        self.within_seconds = within_seconds
         self._latest = LatestTurns[str](within_seconds, max_conversations, clock)
 
     def label(self, question: str) -> str | None:
@@ -57,14 +58,22 @@ class DifficultyLabeller:
             raise UnknownLabelError(f"the rule must return one of {self._labels}, or None")
         return label
 
-    def observe(self, conversation: Hashable | None, question: str, is_reask: bool) -> str | None:
-        """The label of a conversation's next turn. None stands for one that cannot be followed."""
+    def follow(
+        self, earlier: str | None, question: str, is_reask: bool
+    ) -> tuple[str | None, str | None]:
+        """Given what the turn before passed on: this turn's label, and what it passes on."""
         if cues.is_pleasantry(question):  # thanks for a hard answer are no hard question
-            return self.label(question)
-        earlier = self._latest.take(conversation)
+            return self.label(question), earlier
         inherits = earlier is not None and (is_reask or cues.is_follow_up(question))
         label = earlier if inherits else self.label(question)
-        self.remember(conversation, label)
+        return label, label
+
+    def observe(self, conversation: Hashable | None, question: str, is_reask: bool) -> str | None:
+        """The label of a conversation's next turn. None stands for one that cannot be followed."""
+        if cues.is_pleasantry(question):  # the memory stays as it is, and grows no younger
+            return self.label(question)
+        label, passed_on = self.follow(self._latest.take(conversation), question, is_reask)
+        self.remember(conversation, passed_on)
         return label
 
     def remember(self, conversation: Hashable | None, label: str | None) -> None:

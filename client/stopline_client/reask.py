@@ -43,15 +43,23 @@ class ReaskDetector:
             raise ValueError("embed needs cosine, the least similarity of a re-ask, such as 0.9")
         if cosine is not None and not 0 < cosine <= 1:
             raise ValueError(f"cosine is {cosine}; use a fraction such as 0.9")
-        self._embed, self._cosine = embed, cosine
+        self._embed, self._cosine, self.within_seconds = embed, cosine, within_seconds
         self._latest = LatestTurns[_Asked](within_seconds, max_conversations, clock)
 
     def __len__(self) -> int:
         return len(self._latest)
 
-    def is_reask(self, earlier: str, later: str) -> bool:
+    def is_reask(
+        self,
+        earlier: str,
+        later: str,
+        earlier_embedding: Embedding | None = None,
+        later_embedding: Embedding | None = None,
+    ) -> bool:
         """For a caller that keeps the conversation itself. It remembers nothing."""
-        return self._same(self._read(earlier), self._read(later))
+        return self._same(
+            self._read(earlier, earlier_embedding), self._read(later, later_embedding)
+        )
 
     def observe(
         self,

@@ -2,27 +2,25 @@
 
 import os
 import time
-from collections.abc import Hashable, Iterable, Mapping
-from datetime import datetime
+from collections.abc import AsyncGenerator, AsyncIterable, Callable, Generator, Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self, SupportsFloat, TypedDict, Unpack
-from uuid import UUID
 
 from stopline_client.assign import assign
+from stopline_client.endings import follows_from, status_of
 from stopline_client.events import FAILED_STATUSES, MAPS
 from stopline_client.reask import Embedding
 from stopline_client.routing import Assignment
+from stopline_client.streams import Piece, Relay, is_token
+from stopline_client.turns import NOT_GIVEN, Asked, Previous, Turn
 from stopline_client.used import UsedDocuments
+from stopline_client.values import Id
 
 if TYPE_CHECKING:
     from stopline_client.client import Stopline
 
-Id = str | int | UUID
-Time = datetime | float | str
 Attributes = Mapping[str, str | int | bool | None]
 
 _FIXED = ("request_id", "user", "org", "time")
-_GAVE_UP = ("Timeout", "TimedOut", "DeadlineExceeded", "Cancelled", "GeneratorExit")
-_STOPS = ("CancelledError", "Cancelled", "GeneratorExit", "ClientDisconnect")
 _FIRST_TOKEN = "first_token"
 
 
@@ -59,6 +57,7 @@ class Request:
         fallback: str,
         identity: Mapping[str, object],
         details: Mapping[str, object],
+        previous: Previous,
     ) -> None:
         self._client, self._writer = client, client._writer
         self._began = time.perf_counter()
@@ -66,8 +65,9 @@ class Request:
         self._stage_ms: dict[str, float] = {}
         self._escaped: tuple[BaseException, str] | None = None
         self._started = self._ended = False
-        self._was_asked = self._has_own_label = False
-        self._guessed_label: str | None = None
+        self._holders: set[Request | Relay] = set()
+        """Its block, and streams that may outlive it. The last of them to finish ends it."""
+        self._asked = Asked(client, self._fields, previous)
         self._used = UsedDocuments(self._writer)
 
         self.id: str = self._fields.setdefault("request_id", os.urandom(16).hex())
@@ -104,22 +104,56 @@ class Request:
         """Times a block as `latency.<name>`. Blocks with one name add up."""
         return Stage(self, self._writer.field("failed_stage", name) or "unnamed")
 
-    def first_token(self) -> None:
-        """Call it with each piece of the answer. The first is timed as `latency.first_token`."""
-        if _FIRST_TOKEN not in self._stage_ms:
-            self._stage_ms[_FIRST_TOKEN] = _ms_since(self._began)
+    def stream(
+        self, pieces: Iterable[Piece], text: Callable[[Piece], object] | None = None
+    ) -> Generator[Piece, None, None]:
+        """The same pieces, with the first that is not empty timed as `latency.first_token`.
 
-    def question(self, text: str, embedding: Embedding | None = None) -> str | None:
+        `text` gives a piece's text, where pieces are objects. A stream that is still unread when
+        the block ends, as when it is returned to a web framework, keeps the request open until it
+        ends, fails or is dropped. Closing it closes `pieces`.
+        """
+        return Relay(self, text).of(pieces)
+
+    def astream(
+        self, pieces: AsyncIterable[Piece], text: Callable[[Piece], object] | None = None
+    ) -> AsyncGenerator[Piece, None]:
+        """As `stream`, for `async for`."""
+        return Relay(self, text).of_async(pieces)
+
+    def first_token(self, token: object = True, *_: object, **__: object) -> None:
+        """Times `latency.first_token`, once. As a callback for each token, it skips empty ones."""
+        if self._has_token or not is_token(token):
+            return
+        self._stage_ms.setdefault(_FIRST_TOKEN, _ms_since(self._began))
+        if self._ended:
+            self._client._tally.problem(
+                "the first token came after the request had ended",
+                "keep the whole answer inside `with`, or pass it through request.stream() there",
+            )
+
+    def question(
+        self, text: str, embedding: Embedding | None = None, *, previous: Previous = NOT_GIVEN
+    ) -> str | None:
         """Labels the request's difficulty, unless you have, and looks for a re-ask.
 
-        If this repeats the user's last question, it sends `reask` for that one and gives its id.
+        If this repeats the previous question, it sends `reask` for that one and gives its id.
+        Prefer `Stopline.request(question=)` to a call in the block, which sends `started` again.
         """
-        conversation = earlier = None
-        if "user" in self._fields:
-            conversation = tuple(map(self._fields.get, ("user", "org", "session")))
-            earlier = self._find_reask(conversation, text, embedding)
-        self._label(conversation, text, is_reask=earlier is not None)
-        return earlier
+        asked, label = self._asked, self._asked.guessed_label
+        if previous is not NOT_GIVEN:
+            asked.previous = previous
+        unhelpful = asked.hear(text, embedding, may_label=not self._ended)
+        if unhelpful is not None:
+            self._client.reask(unhelpful, time=self._fields["time"])
+        if asked.guessed_label != label and self._started:
+            self._send("started")  # a request that hangs is a failure of its own stratum
+        return unhelpful
+
+    @property
+    def turn(self) -> Turn:
+        """Plain JSON values to keep in your chat history, for the next request's `previous`."""
+        return self._asked.turn
 
     def violation(self, /, kind: str = "unknown", document: Id | None = None, **more: Any) -> bool:
         """As `Stopline.violation`, with this request's id, user, org and arms."""
@@ -127,13 +161,46 @@ class Request:
         return self._client._violation({"kind": kind, "document": document, **more}, own)
 
     def __enter__(self) -> Self:
-        self._started = True
-        self._send("started")
+        self._hold(self)
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._release(self, error)
+
+    async def __aenter__(self) -> Self:
+        return self.__enter__()
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self.__exit__(kind, error, traceback)
+
+    @property
+    def _is_in_block(self) -> bool:
+        return self in self._holders
+
+    @property
+    def _has_token(self) -> bool:
+        return _FIRST_TOKEN in self._stage_ms
+
+    def _hold(self, holder: "Request | Relay") -> None:
+        self._client._marks_first_tokens |= holder is not self
+        if holder is self or not self._started:
+            self._started = True
+            self._send("started")
+        elif self._ended:
+            return
+        self._holders.add(holder)
+
+    def _release(self, holder: "Request | Relay", error: BaseException | None) -> None:
+        if holder in self._holders:
+            self._holders.discard(holder)
+            # An error inside the block is the block's to handle.
+            if not self._holders or (error is not None and not self._is_in_block):
+                self._holders.clear()
+                self._end(error)
+
+    def _end(self, error: BaseException | None) -> None:
         fields = self._fields
-        has_token = _FIRST_TOKEN in self._stage_ms or _FIRST_TOKEN in fields.get("latency_ms", ())
+        has_token = self._has_token or _FIRST_TOKEN in fields.get("latency_ms", ())
         self._client._marks_first_tokens |= has_token
         if error is not None:
             # A generator is closed at a `yield`, which is all that shows a start if none is marked.
@@ -144,55 +211,20 @@ class Request:
                 if status != "cancelled" or fields.get("status") in (None, "answered"):
                     fields["status"] = status
             has_failed = fields["status"] in FAILED_STATUSES
-            if has_failed and self._escaped and _follows_from(error, self._escaped[0]):
+            if has_failed and self._escaped and follows_from(error, self._escaped[0]):
                 fields.setdefault("failed_stage", self._escaped[1])
         measured = {"total": _ms_since(self._began), **self._stage_ms}
         fields["latency_ms"] = self._writer.field(
             "latency_ms", measured | fields.get("latency_ms", {})
         )
         self._escaped, self._ended = None, True
-        if self._guessed_label or "difficulty" in fields:
-            self._client._labelled_by("labeller" if self._guessed_label else "caller")
+        if self._asked.guessed_label or "difficulty" in fields:
+            self._client._labelled_by("labeller" if self._asked.guessed_label else "caller")
         self._send(fields.setdefault("status", "answered"))
-
-    async def __aenter__(self) -> Self:
-        return self.__enter__()
-
-    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        self.__exit__(kind, error, traceback)
-
-    def _find_reask(
-        self, conversation: Hashable, text: str, embedding: Embedding | None
-    ) -> str | None:
-        try:
-            earlier = self._client.reasks.observe(conversation, self.id, text, embedding)
-        except Exception as error:
-            # Another's message may quote the question.
-            self._client._tally.problem("a question was not checked", type(error).__name__)
-            return None
-        if earlier is not None:
-            self._client.reask(earlier, time=self._fields["time"])
-        return earlier
-
-    def _label(self, conversation: Hashable | None, text: str, is_reask: bool) -> None:
-        labeller = self._client.labeller
-        # A second text may be the arm's rewrite of the first.
-        if labeller is None or self._was_asked or self._ended:
-            return
-        self._was_asked = True
-        try:
-            if self._has_own_label:
-                labeller.remember(conversation, self._fields.get("difficulty"))
-            else:
-                self._guessed_label = labeller.observe(conversation, text, is_reask)
-        except Exception as error:
-            self._client._tally.problem("a question was not labelled", type(error).__name__)
-        if self._guessed_label is not None and self._started:
-            self._send("started")  # a request that hangs is a failure of its own stratum
 
     def _set(self, details: Mapping[str, object]) -> None:
         if "difficulty" in details:  # even None, which says that it has no label
-            self._has_own_label, self._guessed_label = True, None
+            self._asked.has_own_label, self._asked.guessed_label = True, None
         for field in details.keys() & _FIXED:
             self._client._mended(field, "is fixed when the request begins, so the new value")
         free = {field: value for field, value in details.items() if field not in _FIXED}
@@ -208,8 +240,8 @@ class Request:
         # The server needs a user. One who is not known is someone whom no access entry names.
         anonymous = f"anonymous:{self.id}"[:200]
         version = {"user": anonymous, **self._fields, "status": status}
-        if self._guessed_label is not None:
-            version["difficulty"] = self._guessed_label
+        if self._asked.guessed_label is not None:
+            version["difficulty"] = self._asked.guessed_label
         self._used.send(version, self._client._link().send)
 
 
@@ -225,7 +257,7 @@ class Stage:
         request._stage_ms[self._name] = request._stage_ms.get(self._name, 0.0) + spent
         # The innermost stage is to blame, not those that the error passes on its way out.
         if error is not None and not (
-            request._escaped and _follows_from(error, request._escaped[0])
+            request._escaped and follows_from(error, request._escaped[0])
         ):
             request._escaped = error, self._name
 
@@ -234,25 +266,6 @@ class Stage:
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self.__exit__(kind, error, traceback)
-
-
-def status_of(error: BaseException, *, has_begun: bool) -> str:
-    """To stop an answer that has begun is no failure. To give up waiting for one is a `timeout`.
-
-    It goes by class names, since few libraries derive their timeouts from `TimeoutError`.
-    """
-    if isinstance(error, BaseExceptionGroup):
-        found = {status_of(each, has_begun=has_begun) for each in error.exceptions}
-        return min(found, key=("error", "timeout", "cancelled").index)
-    if type(error).__name__ in _STOPS:
-        return "cancelled" if has_begun else "timeout"
-    names = (kind.__name__ for cause in (error, error.__cause__) for kind in type(cause).__mro__)
-    return "timeout" if any(word in name for name in names for word in _GAVE_UP) else "error"
-
-
-def _follows_from(error: BaseException, origin: BaseException) -> bool:
-    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
-    return any(each is origin for each in (error, error.__cause__, error.__context__, *members))
 
 
 def _ms_since(began: float) -> float:

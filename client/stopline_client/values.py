@@ -14,6 +14,9 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
+Id = str | int | UUID
+Time = datetime | float | str
+
 MAX_ID_LENGTH = 512
 MAX_DOCUMENT_LENGTH = 2_048
 MAX_NAME_LENGTH = 200
