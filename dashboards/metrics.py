@@ -144,6 +144,11 @@ RECHECKED = _gauge(
     "rechecked_requests", "", "Requests that it has checked again for changed permissions."
 )
 QUEUED = _gauge("ingest_queued_bytes", "", "Events that wait to be written to the store.")
+FEEDBACK = _gauge(
+    "feedback_posts",
+    "result",
+    "Browsers' posts since it began: `accepted`, `repeated` or a refusal.",
+)
 LOOK_AGE = _gauge("look_age_seconds", "experiment", "Time since its last look began.")
 TRAFFIC_AGE = _gauge("traffic_age_seconds", "", "Time since it last read the recent traffic.")
 UNDELIVERED = _gauge(

@@ -138,6 +138,9 @@ class Erasures:
             _digest(user) in known.users or _digest(fold(user)) in known.readers
         )
 
+    def has_request(self, request_id: str, time: float) -> bool:
+        return self._known.cover(round(time * 1e6), None, request_id)
+
     def screen(self, rows: bytes) -> tuple[bytes, int]:
         """Rows for the store, less what is erased, and how many permissions that touched."""
         known = self._known

@@ -1,4 +1,4 @@
-"""The named tokens' hashes: a row for each one created, and another for each one revoked."""
+"""The named tokens' hashes: a row for each creation, revocation and sealed ticket key."""
 
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ class Entry(NamedTuple):
     time: float
     actor: str
     revokes: bool
+    sealed_key: str = ""
 
 
 def append(store: Store, slot: str, entry: Entry) -> None:

@@ -1,7 +1,7 @@
 """One scrape's samples, from memory alone: it never waits for a look or for the store."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 
@@ -14,6 +14,7 @@ from stopline.dashboards.prometheus import samples
 from stopline.service.alerting.notifier import Notifier
 from stopline.service.alerting.open_pages import OpenPages
 from stopline.service.alerting.recent_traffic import Traffic
+from stopline.service.runtime.feedback import Result
 from stopline.service.runtime.integrity import Integrity
 from stopline.service.runtime.lease import Lease
 from stopline.service.runtime.looks import Monitor
@@ -28,6 +29,7 @@ class Scraper:
     monitor: Monitor
     lease: Lease
     rechecked: Callable[[], int]
+    feedback: Mapping[Result, int]
     writer: Writer
     integrity: Integrity
     pages: OpenPages
@@ -68,6 +70,7 @@ class Scraper:
         yield m.STORE_LOSSES.at(value=len(self.integrity.unaccepted))
         yield m.RECHECKED.at(value=self.rechecked())
         yield m.QUEUED.at(value=self.writer.queued_bytes)
+        yield from (m.FEEDBACK.at(result, value=n) for result, n in self.feedback.items())
         yield m.LEASE.at(value=self.lease.seconds)
         for notifier in self.notifiers:
             yield m.UNDELIVERED.at(

@@ -48,6 +48,7 @@ class Alerting:
             monitor=service.monitor,
             lease=service.lease,
             rechecked=lambda: service.pipeline.rechecked,
+            feedback=service.feedback.results,
             writer=service.writer,
             integrity=service.integrity,
             pages=self.pages,

@@ -5,6 +5,7 @@ import logging
 import re
 import secrets
 import threading
+from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 
 import msgspec
@@ -34,6 +35,8 @@ class Token(msgspec.Struct, frozen=True):
     created_by: str
     revoked_at: float | None = None
     revoked_by: str | None = None
+    sealed_keys: tuple[str, ...] = ()
+    """The key of its tickets, once for each admin token that has sealed it."""
 
 
 def digest_of(secret: str) -> str:
@@ -46,12 +49,13 @@ def _is_name(text: str) -> bool:
 
 
 class TokenStore:
-    """Reading the attributes never blocks. The methods do, and raise StoreError."""
+    """Reading the attributes never blocks. Methods but `add_key` do, and raise StoreError."""
 
     def __init__(self, store: Store, journal: Journal, clock: Callable[[], float]) -> None:
         self._store, self._journal, self._clock = store, journal, clock
         self._rows: int | None = None
         self._reading = threading.Lock()
+        self._new_keys = deque[table.Entry]()
         self._publish(journal.read(_COPY, msgspec.json.Decoder(list[Token]).decode).get(_COPY, []))
 
     def refresh(self) -> None:
@@ -60,8 +64,11 @@ class TokenStore:
                 return
             rows = table.read(self._store)
             tokens: dict[str, Token] = {}
-            for name, role, digest, time, actor, revokes in rows:
+            for name, role, digest, time, actor, revokes, sealed_key in rows:
                 made = tokens.setdefault(digest, Token(name, role, digest, time, actor))
+                if sealed_key:
+                    keys = (*made.sealed_keys, sealed_key)
+                    tokens[digest] = msgspec.structs.replace(made, sealed_keys=keys)
                 if revokes:
                     tokens[digest] = msgspec.structs.replace(
                         made, revoked_at=time, revoked_by=actor
@@ -71,6 +78,21 @@ class TokenStore:
             self._publish(list(tokens.values()))
             self._rows = len(rows)
             self._journal.save(_COPY, msgspec.json.encode(self.all))
+
+    def add_key(self, token: Token, sealed_key: str) -> None:
+        """The next `sync` stores it."""
+        if sealed_key not in token.sealed_keys:
+            made = (token.name, token.role, token.digest, token.created_at, token.created_by)
+            self._new_keys.append(table.Entry(*made, revokes=False, sealed_key=sealed_key))
+
+    def sync(self) -> None:
+        try:
+            with self._reading:
+                while self._new_keys:
+                    table.append(self._store, self._new_keys[0].sealed_key, self._new_keys[0])
+                    self._new_keys.popleft()
+        finally:
+            self.refresh()  # a store that takes no writes can still tell of a revocation
 
     def create(self, name: str, role: Role, actor: str) -> str:
         """The secret, which is kept nowhere."""

@@ -4,6 +4,7 @@ import hmac
 from dataclasses import dataclass
 
 from stopline.service.auth.roles import ADMIN, PERMISSIONS, Permission, Role
+from stopline.service.auth.ticket_keys import TicketKeys
 from stopline.service.auth.token_store import TokenStore, digest_of
 
 
@@ -19,6 +20,7 @@ class Caller:
 class Tokens:
     def __init__(self, admin_token: str, named: TokenStore | None = None) -> None:
         self._admin_digest, self._named = digest_of(admin_token), named
+        self.ticket_keys = TicketKeys(admin_token, named)
 
     def caller(self, token: str) -> Caller | None:
         digest = digest_of(token)
@@ -26,7 +28,10 @@ class Tokens:
             return Caller(ADMIN, "admin")
         # The time that this lookup takes can tell only about a hash.
         found = self._named.by_digest.get(digest) if self._named else None
-        return Caller(found.name, found.role) if found else None
+        if found is None:
+            return None
+        self.ticket_keys.learn(found, token)
+        return Caller(found.name, found.role)
 
     def session_key(self, name: str) -> tuple[Caller, bytes] | None:
         """The holder of the token of this name, and a secret that ends when the token does.

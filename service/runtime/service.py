@@ -17,6 +17,7 @@ from stopline.service.runtime.appeals import Appeals
 from stopline.service.runtime.commands import Commands
 from stopline.service.runtime.deletion import Deletions
 from stopline.service.runtime.failures import Failures
+from stopline.service.runtime.feedback import Feedback
 from stopline.service.runtime.ingest import Ingest
 from stopline.service.runtime.integrity import Integrity
 from stopline.service.runtime.lease import LEASE_SECONDS, Lease
@@ -92,6 +93,7 @@ class Service:
             pipeline=pipeline,
             clock=clock,
         )
+        self.feedback = Feedback(rollouts, pending, erasures, clock)
         self.monitor = Monitor(
             store=store,
             rollouts=rollouts,
@@ -119,7 +121,7 @@ class Service:
         self._loops = [
             looks,
             Loop("critical rules", pipeline.sweep, SWEEP_SECONDS),
-            Loop("reading tokens", self.tokens.refresh, TOKEN_SECONDS),
+            Loop("reading tokens", self.tokens.sync, TOKEN_SECONDS),
         ]
         if store.shared:  # another replica's halt must not wait for a sweep
             self._loops.append(Loop("reading the log", rollouts.sync, LOG_SECONDS))

@@ -26,6 +26,7 @@ from stopline.service.runtime.appeals import Appeals
 from stopline.service.runtime.commands import Commands
 from stopline.service.runtime.deletion import Deletions
 from stopline.service.runtime.failures import Failures
+from stopline.service.runtime.feedback import Feedback
 from stopline.service.runtime.ingest import Ingest
 from stopline.service.runtime.integrity import Integrity
 from stopline.service.runtime.lease import Lease
@@ -40,6 +41,7 @@ from stopline.service.web.api import (
     diagnosis,
     events,
     experiments,
+    feedback,
     health,
     kafka,
     ofrep,
@@ -56,6 +58,7 @@ from stopline.service.web.routing_table import RoutingTable
 _ROUTERS = (
     events.router,  # routes are tried in order, and these two take nearly every request
     assignment.router,
+    feedback.router,
     experiments.router,
     reports.router,
     diagnosis.router,
@@ -90,6 +93,7 @@ def create_app(
         Lease: service.lease,
         Integrity: service.integrity,
         Ingest: service.ingest,
+        Feedback: service.feedback,
         Monitor: service.monitor,
         Commands: service.commands,
         Pipeline: service.pipeline,

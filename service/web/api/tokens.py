@@ -1,13 +1,16 @@
 """Managing named tokens."""
 
+from contextlib import suppress
 from datetime import datetime
 
 from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel
 
 from stopline.analysis.text import moment
+from stopline.collector.store.client import StoreError
 from stopline.service.auth.roles import PERMISSIONS, Role
 from stopline.service.auth.token_store import Token, TokenStore
+from stopline.service.auth.tokens import Tokens
 from stopline.service.web import lanes
 from stopline.service.web.auth import Admin
 from stopline.service.web.dependencies import Given, json_body, read_json
@@ -38,14 +41,24 @@ class Listed(Wanted):
     openapi_extra=json_body(Wanted),
 )
 async def create_token(
-    request: Request, response: Response, tokens: Given[TokenStore], caller: Admin
+    request: Request,
+    response: Response,
+    tokens: Given[TokenStore],
+    known: Given[Tokens],
+    caller: Admin,
 ) -> Created:
     """Makes a token. This reply is the only place where it is ever shown."""
     example = f'{{"name": "assistant-prod", "role": one of {", ".join(PERMISSIONS)}}}'
     wanted = await read_json(request, Wanted, example)
-    secret = await lanes.COMMANDS.run(
-        request, lambda: tokens.create(wanted.name, wanted.role, caller.name)
-    )
+
+    def create() -> str:
+        secret = tokens.create(wanted.name, wanted.role, caller.name)
+        known.caller(secret)  # which learns its ticket key now: it may sign tickets and never call
+        with suppress(StoreError):  # the secret must not be lost for that
+            tokens.sync()
+        return secret
+
+    secret = await lanes.COMMANDS.run(request, create)
     response.headers["Cache-Control"] = "no-store"
     return Created(name=wanted.name, role=wanted.role, token=secret)
 

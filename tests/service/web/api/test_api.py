@@ -130,7 +130,7 @@ def test_a_long_poll_returns_the_halt(http):
         assert poll.result().json()["experiments"][0]["enrolled"] == {}
 
 
-def test_only_the_probes_and_sign_in_need_no_token(live):
+def test_only_the_probes_feedback_and_sign_in_need_no_token(live):
     open_paths = set()
     for path, methods in live.http.get("/openapi.json").json()["paths"].items():
         for method in methods:
@@ -138,7 +138,7 @@ def test_only_the_probes_and_sign_in_need_no_token(live):
             reply = httpx.request(method, url, headers={"Authorization": "Bearer wrong"})
             if reply.status_code != 401:
                 open_paths.add(path)
-    assert open_paths == {"/healthz", "/readyz"}
+    assert open_paths == {"/healthz", "/readyz", "/v1/feedback"}
 
 
 def test_the_openapi_page_opens_with_a_basic_password_that_no_other_site_can_use(live):
