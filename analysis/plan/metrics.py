@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import accumulate
 from typing import Literal, Protocol, get_args
 
 from stopline.analysis.plan.expressions import (
@@ -117,7 +118,10 @@ def is_named_for_harm(name: str) -> bool:
     if not name.startswith(("score.", "composite.")):
         return False
     words = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name.partition(".")[2]).lower()
-    found = _HARM.search(words) or _HARM.search(words.replace(" ", ""))
+    # Joined, "noise sensitivity" is found. The "incorrect" in "domain correctness" must not be.
+    joined = _HARM.search(words.replace(" ", ""))
+    starts = accumulate(map(len, words.split()), initial=0)
+    found = _HARM.search(words) or (joined and joined.start() in starts)
     return bool(found) and not _ABSENCE.search(words)
 
 
