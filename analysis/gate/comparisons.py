@@ -6,9 +6,9 @@ from dataclasses import replace
 from stopline.analysis.gate.cases import PASS, Case
 from stopline.analysis.gate.model import (
     CaseChange,
-    CaseResult,
     Change,
     Criteria,
+    Fall,
     Paired,
     Run,
     Slip,
@@ -19,7 +19,8 @@ from stopline.analysis.plan.model import UNLABELLED
 
 MOST_STRATA = 20
 
-_CHANGES: dict[tuple[bool, bool], Change] = {
+_NO_JUDGEMENT = {"status": "inconclusive", "gain_shown": False}
+_CHANGES: dict[tuple[bool | None, bool | None], Change] = {
     (True, False): "broke",
     (False, True): "mended",
     (False, False): "still_fails",
@@ -27,7 +28,10 @@ _CHANGES: dict[tuple[bool, bool], Change] = {
 }
 
 
-def case_change(case: Case, before: CaseResult, after: CaseResult, k: int) -> CaseChange:
+def case_change(
+    case: Case, baseline: Run, candidate: Run, k: int, falls: Sequence[Fall] = ()
+) -> CaseChange:
+    before, after = baseline.results[case.id], candidate.results[case.id]
     ranks = {document.document: document.rank for document in after.expected or ()}
     slips = [
         Slip(document=was.document, baseline=was.rank, candidate=now, inside_k=0 < (now or 0) <= k)
@@ -37,7 +41,7 @@ def case_change(case: Case, before: CaseResult, after: CaseResult, k: int) -> Ca
     ]
     return CaseChange(
         id=case.id,
-        change=_CHANGES[before.passed, after.passed],
+        change=_CHANGES.get((before.passed, after.passed), "unjudged"),
         difficulty=case.difficulty,
         high_risk=case.risk == "high",
         group=case.group,
@@ -45,6 +49,8 @@ def case_change(case: Case, before: CaseResult, after: CaseResult, k: int) -> Ca
         baseline=before,
         candidate=after,
         slips=slips,
+        falls=falls,
+        line=candidate.places.get(case.id),
     )
 
 
@@ -58,24 +64,27 @@ def paired_rows(
     if not by_stratum or strata.keys() == {UNLABELLED} or len(strata) > MOST_STRATA:
         strata = {}
     scores = {m for m in baseline.values if m in candidate.values and criteria.holds_on(m.name)}
+    clusters = {case.id: case.cluster for case in cases}
     for metric, before in baseline.values.items():
         directed = replace(metric, better=criteria.direction(metric))
         # Any of the scores can hold, so they share α.
         alpha = ALPHA / len(scores) if metric in scores else ALPHA
         after = candidate.values.get(metric, {})
         for stratum, some in [(None, cases), *sorted(strata.items())]:
-            scored = [case for case in some if case.id in before or case.id in after]
+            scored = [case.id for case in some if case.id in before or case.id in after]
             pairs = [
-                (case.cluster, before[case.id], after[case.id])
-                for case in scored
-                if case.id in before and case.id in after
+                (clusters[id_], before[id_], after[id_])
+                for id_ in scored
+                if id_ in before and id_ in after
             ]
             margin = criteria.margin if metric == PASS and stratum is None else None
             if pairs:
                 unpaired = len(scored) - len(pairs)
-                yield compare(
+                row = compare(
                     directed, pairs, unpaired=unpaired, stratum=stratum, margin=margin, alpha=alpha
                 )
+                is_blind = criteria.better.get(metric.name) == "unknown"
+                yield row.model_copy(update=_NO_JUDGEMENT) if is_blind else row
 
 
 def versions(baseline: Run, candidate: Run) -> Iterator[Version]:

@@ -23,8 +23,10 @@ from stopline.analysis.gate.model import (
     Input,
     Paired,
     Run,
+    pass_row,
 )
 from stopline.analysis.gate.paired import ALPHA
+from stopline.analysis.gate.scores import Scores
 from stopline.analysis.text import change, count, nearest, printable, quote
 from stopline.analysis.verdict import ArmSize, Check, CriticalRow, Decision, Note, Reason
 
@@ -45,8 +47,11 @@ def judge(
         hint = nearest(name, sorted(each for each in named if each.startswith("score.")))
         raise UserError(f"--better names {quote(name)}, which neither run has; {hint}")
     runs, scored = {BASELINE: baseline, CANDIDATE: candidate}, [] if problem else cases
+    scores = None if inputs[CANDIDATE].format == "events" else Scores(baseline, candidate, criteria)
     changes = [
-        comparisons.case_change(c, baseline.results[c.id], candidate.results[c.id], criteria.k)
+        comparisons.case_change(
+            c, baseline, candidate, criteria.k, scores.falls(c) if scores else ()
+        )
         for c in scored
     ]
     rows = list(comparisons.paired_rows(scored, baseline, candidate, criteria, by_stratum=True))
@@ -57,25 +62,31 @@ def judge(
     }
     tally = Counter(case.change for case in changes)
     halts = [*_critical(candidate, CANDIDATE), *_high_risk(changes)]
+    warnings: list[Note] = []
     if problem:
         checks, holds = {"inputs": Check(ok=False, message=f"nothing was scored: {problem}")}, []
     else:
-        checks = {"coverage": _coverage(baseline, candidate)}
-        holds = list(_harm(rows[0], splits.get("holdout", []), tally))
+        unscored = scores.gap(changes) if scores else None
+        checks = {"coverage": _coverage(baseline, candidate, unscored)}
+        holds = list(_harm(rows, splits.get("holdout", []), tally))
         holds += _harm_in_scores([*rows, *splits.get("holdout", [])], criteria)
+        warnings = list(_warnings(cases, changes, runs, inputs))
+        if scores:
+            checks["direction"] = scores.direction(rows)
+            holds += scores.holds(changes, rows)
+            warnings += scores.notes(rows)
     holds += (Reason(rule=f"check.{n}", message=c.message) for n, c in checks.items() if not c.ok)
     decision: Decision = "halt" if halts else "hold" if holds else "advance"
     size = ArmSize(units=len({case.cluster for case in cases}), requests=len(cases))
-    unsaid = None if criteria.better else {"better"}
-    criteria_text = f"{inputs['cases'].sha256} {criteria.model_dump_json(exclude=unsaid)}"
     return GateVerdict(
         experiment="gate",
-        plan_sha256=hashlib.sha256(criteria_text.encode()).hexdigest(),
+        plan_sha256=_digest(cases, criteria, inputs),
         as_of=None,
         state="halted" if halts else "running",
         step=1,
         decision=decision,
-        reasons=[*halts, *holds] or [_passed(tally)],
+        reasons=[*halts, *holds]
+        or [_passed(tally, rows, criteria) if scores else _nothing_broke(tally)],
         alerts=_critical(baseline, BASELINE),
         baseline=BASELINE,
         unit="group",
@@ -85,14 +96,22 @@ def judge(
         critical=list(_critical_rows(runs)),
         comparisons=rows,
         checks=checks,
-        warnings=[] if problem else list(_warnings(cases, changes, runs, inputs)),
+        warnings=warnings,
         criteria=criteria,
         inputs=dict(inputs),
-        changes={kind: tally[kind] for kind in get_args(Change)},
+        changes={kind: tally[kind] for kind in get_args(Change) if scores or kind != "unjudged"},
         splits=splits,
         versions=list(comparisons.versions(baseline, candidate)),
         cases=changes,
     )
+
+
+def _digest(cases: Sequence[Case], criteria: Criteria, inputs: Mapping[str, Input]) -> str:
+    which = inputs["cases"].sha256 if "cases" in inputs else sorted(case.id for case in cases)
+    unsaid = {name for name in ("better", "pass_marks") if not getattr(criteria, name)}
+    return hashlib.sha256(
+        f"{which} {criteria.model_dump_json(exclude=unsaid)}".encode()
+    ).hexdigest()
 
 
 def _critical(run: Run, arm: str) -> list[Reason]:
@@ -115,11 +134,14 @@ def _high_risk(changes: Sequence[CaseChange]) -> Iterator[Reason]:
         )
 
 
-def _harm(overall: Paired, holdout: Sequence[Paired], tally: Counter[Change]) -> Iterator[Reason]:
+def _harm(
+    rows: Sequence[Paired], holdout: Sequence[Paired], tally: Counter[Change]
+) -> Iterator[Reason]:
+    if (overall := pass_row(rows)) is None:
+        return
     # Gains on the cases that a candidate was tuned on must not hide harm on the others.
-    views = [(overall, ""), *((row, " in the holdout") for row in holdout[:1])]
-    for row, where in views:
-        if row.status == "harm":
+    for row, where in ((overall, ""), (pass_row(holdout), " in the holdout")):
+        if row and row.status == "harm":
             message = (
                 f"pass{where} is worse in {count(row.groups_worse, 'group')} and better in "
                 f"{row.groups_better:,} (p = {row.p_value:.2g}); {_difference(row)}"
@@ -151,7 +173,7 @@ def _harm_in_scores(rows: Sequence[Paired], criteria: Criteria) -> Iterator[Reas
         yield Reason(rule=f"harm.{name}", arm=CANDIDATE, metric=name, message=message)
 
 
-def _coverage(baseline: Run, candidate: Run) -> Check:
+def _coverage(baseline: Run, candidate: Run, unscored: str | None) -> Check:
     """A candidate must not pass because its run shows less than the baseline's does."""
     before, after = (run.by_name("score.correct").keys() for run in (baseline, candidate))
     lost = [id_ for id_ in before - after if candidate.results[id_].passed]
@@ -166,6 +188,8 @@ def _coverage(baseline: Run, candidate: Run) -> Check:
         )
     elif candidate.permission_gaps:
         problem = "; ".join(candidate.permission_gaps)
+    elif unscored:
+        problem = unscored
     elif watched[0] and not watched[1]:
         problem = (
             "permission can be checked in the baseline's run and not in the candidate's; add the "
@@ -196,7 +220,17 @@ def _critical_rows(runs: Mapping[str, Run]) -> Iterator[CriticalRow]:
             )
 
 
-def _passed(tally: Counter[Change]) -> Reason:
+def _passed(tally: Counter[Change], rows: Sequence[Paired], criteria: Criteria) -> Reason:
+    """Of evaluation files, it says only what they could show."""
+    scores = sum(row.stratum is None and criteria.holds_on(row.metric) for row in rows)
+    seen = _tally(tally) if pass_row(rows) else "no case has a pass or fail"
+    message = (
+        f"{seen}; no harm is shown in {count(scores, 'score')} over {count(tally.total(), 'case')}"
+    )
+    return Reason(rule="gate.passed", arm=CANDIDATE, message=message)
+
+
+def _nothing_broke(tally: Counter[Change]) -> Reason:
     message = f"{_tally(tally)}; no high-risk case broke, and no critical failure or harm is shown"
     return Reason(rule="gate.passed", arm=CANDIDATE, message=message)
 
@@ -220,7 +254,7 @@ def _warnings(
     runs: Mapping[str, Run],
     inputs: Mapping[str, Input],
 ) -> Iterator[Note]:
-    if inputs[BASELINE].sha256 == inputs[CANDIDATE].sha256:
+    if len({(inputs[arm].sha256, inputs[arm].pick) for arm in runs}) == 1:
         yield Note(code="same_run", message="the two runs are the same file, byte for byte")
     yield from _about_cases(cases)
     held_out = [case.change for case in changes if case.split == "holdout"]

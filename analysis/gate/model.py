@@ -1,22 +1,25 @@
 """What a run did, and the public shape of the gate's verdict."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 from stopline.analysis.critical.rules import Failure
 from stopline.analysis.diagnosis.model import Outcome
-from stopline.analysis.gate.cases import Split
+from stopline.analysis.gate.cases import PASS, Split
+from stopline.analysis.gate.directions import Way
 from stopline.analysis.plan.metrics import Direction, Metric, is_named_for_harm
 from stopline.analysis.verdict import Comparison, Figure, Part, Verdict
 
 BASELINE, CANDIDATE = ARMS = ("baseline", "candidate")
 
-Change = Literal["broke", "mended", "still_fails", "still_passes"]
+Change = Literal["broke", "mended", "still_fails", "still_passes", "unjudged"]
+Format = Literal["cases", "events", "table", "bedrock", "promptfoo"]
 
 
 class CaseResult(Outcome):
-    passed: bool
+    passed: bool | None
+    """None if an evaluation file has nothing that says so."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +39,8 @@ class Run:
     """Cases whose permission depends on groups that they do not give."""
     problem: str | None = None
     """Why the run cannot be scored. Its critical failures count all the same."""
+    places: Mapping[str, int] = field(default_factory=dict)
+    """Where each case is in an evaluation file, which is the way back to its question."""
 
     def by_name(self, name: str) -> Mapping[str, float]:
         return next((values for m, values in self.values.items() if m.name == name), {})
@@ -53,6 +58,11 @@ class Paired(Comparison):
     """Two-sided, of the exact sign test on those two counts."""
 
 
+def pass_row(rows: Iterable[Paired]) -> Paired | None:
+    """None where no case has a pass or fail."""
+    return next((row for row in rows if row.metric == PASS.name and row.stratum is None), None)
+
+
 class Slip(Part):
     """A right document in the baseline's top k that the candidate ranks lower."""
 
@@ -61,6 +71,14 @@ class Slip(Part):
     candidate: int | None
     """None if it is no longer retrieved."""
     inside_k: bool
+
+
+class Fall(Part):
+    """An evaluation's score that got worse by more than the margin, or that was lost."""
+
+    metric: str
+    baseline: float
+    candidate: float | None
 
 
 class CaseChange(Part):
@@ -73,6 +91,14 @@ class CaseChange(Part):
     baseline: CaseResult
     candidate: CaseResult
     slips: list[Slip]
+    falls: Sequence[Fall] = ()
+    line: int | None = None
+    """In the candidate's evaluation file. In one JSON document, it is the result's number."""
+
+    @property
+    def is_at_risk(self) -> bool:
+        """Whether it matters, and got worse, and nothing says that it passes all the same."""
+        return self.high_risk and self.change == "unjudged" and bool(self.falls)
 
 
 class Version(Part):
@@ -85,32 +111,49 @@ class Version(Part):
 class Input(Part):
     file: str
     sha256: str
+    format: Format = "events"
+    pick: str | None = None
+    """Which of the file's prompts and providers was read."""
 
 
 class Criteria(Part):
     k: int = 5
     margin: float = 0.05
     """A set is too small to tell if it cannot rule out a fall in `pass` beyond this."""
-    better: dict[str, Literal["higher", "lower", "neither"]] = {}  # noqa: RUF012
-    """By score. Without it, lower for one that is named for a harm, and otherwise higher."""
+    better: dict[str, Way] = {}  # noqa: RUF012
+    """By score. Without it, lower for one that is named for a harm, and otherwise higher.
+
+    Evaluation files give every score an entry, since theirs are never taken to be higher.
+    """
+    pass_marks: dict[str, float] = {}  # noqa: RUF012
+    """By score, the worst value with which a case of an evaluation file passes."""
 
     def direction(self, metric: Metric) -> Direction:
         said = self.better.get(metric.name)
-        if said is None or said == "neither":
+        if said is None or said == "neither" or said == "unknown":
             return "lower" if is_named_for_harm(metric.name) else metric.better
         return said
 
     def holds_on(self, metric: str) -> bool:
         """Whether it is a score whose shown harm holds."""
-        return metric.startswith("score.") and self.better.get(metric) != "neither"
+        return metric.startswith("score.") and self.better.get(metric) not in ("neither", "unknown")
 
 
 class GateVerdict(Verdict):
     comparisons: list[Paired] = []  # type: ignore[assignment]  # noqa: RUF012
     criteria: Criteria
     inputs: dict[str, Input]
-    """`cases`, `baseline` and `candidate`."""
+    """`baseline`, `candidate` and, if there is such a file, `cases`."""
     changes: dict[Change, int]
     splits: dict[Split, list[Paired]]
     versions: list[Version]
     cases: list[CaseChange]
+
+    @property
+    def deciding_scores(self) -> list[str]:
+        overall = (row.metric for row in self.comparisons if row.stratum is None)
+        return list(filter(self.criteria.holds_on, overall))
+
+    @property
+    def of_evaluations(self) -> bool:
+        return self.inputs[CANDIDATE].format != "events"

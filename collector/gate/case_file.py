@@ -17,6 +17,7 @@ from stopline.analysis.text import nearest, quote
 from stopline.collector.events.lines import Line
 from stopline.collector.files import json_lines
 from stopline.collector.files.source import Source
+from stopline.collector.gate.fields import question
 
 MOST_CASES = 100_000
 
@@ -35,6 +36,8 @@ class CaseFile:
         self._source = Source(path)
         self.sha256 = self._source.sha256
         self.cases: dict[str, Case] = {}
+        self.questions: dict[str, str] = {}
+        """By id, the fingerprint by which an evaluation with no ids knows the case."""
         self.unknown_fields: set[str] = set()
         places: dict[str, int] = {}
         for line in self._lines():
@@ -79,11 +82,14 @@ class CaseFile:
             self._note_unknown(name, where)
         try:
             # An empty cell of a spreadsheet becomes an empty string.
-            return Case.model_validate({k: v for k, v in fields.items() if v != ""})
+            case = Case.model_validate({k: v for k, v in fields.items() if v != ""})
         except ValidationError as error:
             raise UserError(
                 f"{where}: {_explain(str(error.errors()[0]['loc'][0]), fields)}"
             ) from None
+        if asked := question(fields.get("turns") or fields.get("question")):
+            self.questions[case.id] = asked
+        return case
 
     def _note_unknown(self, name: str, where: str) -> None:
         """A misspelt `risk` or `expected` would switch a rule off, so a near miss is refused."""

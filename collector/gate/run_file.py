@@ -8,6 +8,7 @@ import msgspec
 from pydantic_core import from_json, to_json
 
 from stopline.analysis.gate.cases import Case
+from stopline.analysis.gate.evaluation import Row
 from stopline.analysis.gate.model import ARMS
 from stopline.analysis.permissions.ids import is_within
 from stopline.analysis.plan.model import Plan
@@ -31,6 +32,24 @@ PLAN = Plan.model_validate(
 
 _BEFORE_ANY_REQUEST = 1
 _SEARCHED_FOR_A_TYPO = 2_000
+
+
+def cases_in(runs: Iterable[Iterable[Line]]) -> dict[str, Case]:
+    """With no cases file, each request of either run is a case."""
+    cases = {}
+    for line in (line for lines in runs for line in lines):
+        with suppress(ValueError, TypeError, KeyError):  # intake says what is wrong with it
+            event = from_json(line.json)
+            if event["type"] == "request" and type(id_ := event["request_id"]) in (str, int):
+                cases[str(id_)] = Case(id=str(id_))
+    return cases
+
+
+def request_lines(rows: Mapping[str, Row]) -> Iterator[Line]:
+    """What an evaluation shows of each case besides its scores."""
+    for id_, row in rows.items():
+        request = {"type": "request", "request_id": id_, "status": row.status or "answered"}
+        yield Line(row.place, to_json({**request, **row.documents}))
 
 
 class RunLines:

@@ -35,7 +35,7 @@ def read_run(store: Store, cases: Mapping[str, Case], k: int, problem: str | Non
         store, [case.id for case in cases.values() if case.forbidden]
     )
     results, (metrics, uncompared) = _results(store, failures), _metrics(store, k)
-    passes = {id_: float(result.passed) for id_, result in results.items()}
+    passes = {id_: float(bool(result.passed)) for id_, result in results.items()}
     return Run(
         results=results,
         values={PASS: passes} | _values(store, metrics),

@@ -5,7 +5,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 
 from stopline.analysis.diagnosis.stages import STAGES
-from stopline.analysis.gate.model import ARMS, CaseChange, CaseResult, GateVerdict, Paired
+from stopline.analysis.gate.model import (
+    ARMS,
+    CaseChange,
+    CaseResult,
+    Fall,
+    GateVerdict,
+    Input,
+    Paired,
+    pass_row,
+)
 from stopline.analysis.text import printable
 from stopline.dashboards.document.language import UNKNOWN, Language, capital
 from stopline.dashboards.document.model import (
@@ -35,6 +44,7 @@ _CHANGES: dict[str, Tone] = {
     "mended": "good",
     "still_fails": "wait",
     "still_passes": "unknown",
+    "unjudged": "unknown",
 }
 _ARM_TITLES = ("record.baseline", "record.candidate")
 
@@ -48,10 +58,11 @@ def gate_document(verdict: GateVerdict, say: Language) -> Document:
         "critical": list(_critical(verdict, say)),
         "metrics": list(_metrics(verdict, say)),
         "cases": list(_cases(others, say)),
+        "falls": list(_falls(verdict, say)),
         "ranks": list(_slips(verdict, say)),
         "inputs": [] if say.terse else [_inputs(verdict, say)],
     }
-    size, files = verdict.arms[verdict.baseline], {arm: verdict.inputs[arm].file for arm in ARMS}
+    size, files = verdict.arms[verdict.baseline], {a: _title(verdict.inputs[a]) for a in ARMS}
     cases, groups = say.count(size.requests, "case"), say.count(size.units, "group")
     points = [reason_point(verdict, reason, say) for reason in verdict.reasons]
     points += (note_point(note, say) for note in verdict.warnings)
@@ -62,7 +73,7 @@ def gate_document(verdict: GateVerdict, say: Language) -> Document:
         title=printable(str(say("gate.against", **files))),
         facts=[
             say("gate.size", cases=cases, groups=groups),
-            f"k = {verdict.criteria.k}",
+            *([] if verdict.of_evaluations else [f"k = {verdict.criteria.k}"]),
             say("gate.margin", margin=say.size(verdict.criteria.margin, "share")),
         ],
         answer=Answer(decision_badge(verdict.decision, say), sentence, points=points),
@@ -74,14 +85,19 @@ def gate_document(verdict: GateVerdict, say: Language) -> Document:
     )
 
 
+def _title(given: Input) -> str:
+    return f"{given.file} ({given.pick})" if given.pick else given.file
+
+
 def _tallies(verdict: GateVerdict, say: Language) -> Iterator[Table]:
-    if not verdict.cases:
+    if all(case.change == "unjudged" for case in verdict.cases):
         return
+    kinds = [kind for kind in _CHANGES if kind != "unjudged" or verdict.changes.get("unjudged")]
     sets: dict[Words, list[CaseChange]] = {say("metrics.all"): verdict.cases}
     sets |= {Name(s): [case for case in verdict.cases if case.split == s] for s in verdict.splits}
-    changes = say.columns(*(f"gate.change.{kind}" for kind in _CHANGES), kind="number")
+    changes = say.columns(*(f"gate.change.{kind}" for kind in kinds), kind="number")
     rows = [
-        [Cell(name), *(Cell(f"{sum(c.change == kind for c in some):,}") for kind in _CHANGES)]
+        [Cell(name), *(Cell(f"{sum(c.change == kind for c in some):,}") for kind in kinds)]
         for name, some in sets.items()
     ]
     yield Table([Column(say("gate.cases")), *changes], rows)
@@ -124,7 +140,9 @@ def _metrics(verdict: GateVerdict, say: Language) -> Iterator[Block]:
     def by_metric(rows: Iterable[Paired]) -> list[tuple[Words, Paired]]:
         return [(say.metric_name(row.metric), row) for row in rows if row.stratum is None]
 
-    parts: list[tuple[Words, Paired]] = [(Name(s), rows[0]) for s, rows in verdict.splits.items()]
+    parts: list[tuple[Words, Paired]] = [
+        (Name(split), row) for split, rows in verdict.splits.items() if (row := pass_row(rows))
+    ]
     parts += (
         (say.stratum(r.stratum), r) for r in verdict.comparisons if r.stratum and r.metric == "pass"
     )
@@ -138,13 +156,17 @@ def _metrics(verdict: GateVerdict, say: Language) -> Iterator[Block]:
         if rows:
             columns = [Column(first), *figures, Column(say("metrics.result"))]
             lead = "" if title else say.gloss("gate.paired")
-            yield Table(columns, [_metric_row(*row, say) for row in rows], title, lead)
+            yield Table(columns, [_metric_row(*row, verdict, say) for row in rows], title, lead)
 
 
-def _metric_row(name: Words, row: Paired, say: Language) -> list[Cell]:
-    badge = badge_of(row, say)
+def _metric_row(name: Words, row: Paired, verdict: GateVerdict, say: Language) -> list[Cell]:
+    badge, way = badge_of(row, say), verdict.criteria.better.get(row.metric, "higher")
+    notes = [
+        "" if way == "higher" else say(f"gate.way.{way}"),
+        say("gate.unpaired", n=row.unpaired) if row.unpaired else "",
+    ]
     return [
-        Cell(capital(name), say("gate.unpaired", n=row.unpaired) if row.unpaired else ""),
+        Cell(capital(name), join(notes, " · ")),
         *(observed(say, side, row.scale) for side in (row.baseline, row.candidate)),
         Cell(f"{row.groups:,}"),
         difference(say, row, row.scale),
@@ -171,7 +193,7 @@ def _cases(cases: Sequence[CaseChange], say: Language) -> Iterator[Block]:
 
 def _case_row(case: CaseChange, say: Language) -> list[Cell]:
     labels = (Name(label) for label in (case.split, case.difficulty) if label)
-    about = join([say("gate.high_risk") if case.high_risk else "", *labels], ", ")
+    about = join([_about(case, say), *labels], ", ")
     critical = case.candidate.critical
     return [
         Cell(Name(case.id), about),
@@ -184,14 +206,38 @@ def _case_row(case: CaseChange, say: Language) -> list[Cell]:
     ]
 
 
+def _about(case: CaseChange, say: Language) -> Words:
+    line = say("gate.line", line=str(case.line)) if case.line else ""
+    return join([say("gate.high_risk") if case.high_risk else "", line], ", ")
+
+
 def _change(case: CaseChange, say: Language) -> Badge:
     return Badge(_CHANGES[case.change], say(f"gate.change.{case.change}"))
 
 
 def _result(result: CaseResult, say: Language) -> Cell:
+    if result.passed is None:
+        return Cell(UNKNOWN)
     if result.stage is None:
         return Cell(say("critical.passed"))
     return Cell(say.term("stage.name", result.stage), evidence(result, say))
+
+
+def _falls(verdict: GateVerdict, say: Language) -> Iterator[Block]:
+    def order(case: CaseChange, fall: Fall) -> tuple[bool, bool, float]:
+        lost = fall.candidate is None
+        return not case.high_risk, not lost, -abs(fall.baseline - (fall.candidate or 0))
+
+    falls = sorted(((c, f) for c in verdict.cases for f in c.falls), key=lambda pair: order(*pair))
+    rows = (
+        [
+            Cell(Name(case.id), _about(case, say)),
+            Cell(Name(fall.metric)),
+            *(Cell(say.level(value, "amount")) for value in (fall.baseline, fall.candidate)),
+        ]
+        for case, fall in falls
+    )
+    return _first_rows(("gate.case", "metrics.metric", *_ARM_TITLES), rows, len(falls), say)
 
 
 def _slips(verdict: GateVerdict, say: Language) -> Iterator[Block]:

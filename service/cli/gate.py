@@ -1,6 +1,8 @@
 """`stopline gate`, and the demo's stand-in for a test harness."""
 
 import json
+import math
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -18,9 +20,14 @@ _Cases = Annotated[Path, typer.Argument(metavar="CASES", help="JSON Lines, one c
 
 @app.command()
 def gate(
-    cases: _Cases,
-    baseline: Annotated[Path, typer.Argument(metavar="BASELINE", help="Its run's events.")],
-    candidate: Annotated[Path, typer.Argument(metavar="CANDIDATE", help="Its run's events.")],
+    files: Annotated[
+        list[Path],
+        typer.Argument(
+            metavar="[CASES] BASELINE CANDIDATE",
+            help="Two runs: results of Ragas, Bedrock or promptfoo, tables of scores, or events. "
+            "CASES is JSON Lines, one case a line.",
+        ),
+    ],
     as_json: AsJson = False,
     report: Annotated[
         list[Path] | None,
@@ -29,11 +36,30 @@ def gate(
     junit: Annotated[Path | None, typer.Option(metavar="FILE", help="Write JUnit XML.")] = None,
     k: Annotated[int, typer.Option("--k", min=1, max=9_999, help="For hit@k and its kin.")] = 5,
     margin: Annotated[
-        float, typer.Option(help="The fall in `pass` that a set must be able to rule out.")
+        float,
+        typer.Option(
+            help="The fall in `pass`, or in an evaluation's score as a share of its range, that a "
+            "set must be able to rule out."
+        ),
     ] = 0.05,
     better: Annotated[
         list[str] | None,
         typer.Option(metavar="SCORE=WAY", help="higher, lower or neither. May be repeated."),
+    ] = None,
+    pass_mark: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SCORE=VALUE",
+            help="The worst score with which an evaluation's case passes. May be repeated.",
+        ),
+    ] = None,
+    pick: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="SYSTEM",
+            help="Which provider, prompt or model to read from an evaluation of several. Give it "
+            "once for both runs, or once for each.",
+        ),
     ] = None,
     lang: ReportLang = "en",
 ) -> None:
@@ -41,10 +67,15 @@ def gate(
 
     Exits 0 on advance, 3 on hold and 4 on halt.
     """
+    if len(files) not in (2, 3):
+        raise UserError("give BASELINE CANDIDATE, or CASES BASELINE CANDIDATE")
+    if pick and len(pick) > 2:
+        raise UserError("give --pick once for both runs, or once for each")
     if not 0 <= margin < 1:
         raise UserError(f"--margin is {margin:g}; use a fraction such as 0.05")
     ways = dict(map(_way, better or ()))
-    _check_outputs([*(report or ()), junit], (cases, baseline, candidate))
+    marks = dict(map(_mark, pass_mark or ()))
+    _check_outputs([*(report or ()), junit], files)
     reports = {path: format_of(path, "--report") for path in report or ()}
 
     from stopline.analysis.gate.model import Criteria
@@ -56,7 +87,12 @@ def gate(
     from stopline.dashboards.terminal.render import print_document
     from stopline.service.offline.gate import run_gate
 
-    verdict = run_gate(cases, (baseline, candidate), Criteria(k=k, margin=margin, better=ways))
+    verdict = run_gate(
+        files[0] if len(files) == 3 else None,
+        (files[-2], files[-1]),
+        Criteria(k=k, margin=margin, better=ways, pass_marks=marks),
+        picks=(pick[0], pick[-1]) if pick else (None, None),
+    )
     if as_json:
         print(verdict.model_dump_json(indent=2))
     else:
@@ -76,7 +112,16 @@ def _way(given: str) -> tuple[str, Any]:
     return "score." + name.removeprefix("score."), way
 
 
-def _check_outputs(outputs: list[Path | None], inputs: tuple[Path, ...]) -> None:
+def _mark(given: str) -> tuple[str, float]:
+    name, _, value = given.rpartition("=")
+    with suppress(ValueError):
+        if name and math.isfinite(float(value)):
+            return "score." + name.removeprefix("score."), float(value)
+    remedy = "name a score and a number, as in faithfulness=0.8"
+    raise UserError(f"--pass-mark is {quote(given)}; {remedy}")
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path]) -> None:
     for path in filter(None, outputs):
         if path.resolve() in {given.resolve() for given in inputs}:
             raise UserError(f"{path} is one of the gate's inputs; write to another file")

@@ -25,18 +25,19 @@ def write_files(directory, cases, baseline, candidate):
     return paths
 
 
+@contextmanager
+def emptied(new_store):
+    store = new_store()
+    try:
+        yield store
+    finally:
+        discard(store)
+
+
 @pytest.fixture(scope="session")
 def gate(new_store, tmp_path_factory):
-    @contextmanager
-    def empty_store():
-        store = new_store()
-        try:
-            yield store
-        finally:
-            discard(store)
-
     def run(cases, baseline, candidate, **criteria):
         first, *runs = write_files(tmp_path_factory.mktemp("gate"), cases, baseline, candidate)
-        return run_gate(first, tuple(runs), Criteria(**criteria), empty_store)
+        return run_gate(first, tuple(runs), Criteria(**criteria), lambda: emptied(new_store))
 
     return run

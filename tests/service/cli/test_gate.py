@@ -12,6 +12,9 @@ from stopline.service.cli.main import app
         (["--report", "out.pdf"], "give a name that ends in .html or .md"),
         (["--report", "nowhere/out.html"], "there is no directory nowhere"),
         (["--margin", "5"], "use a fraction"),
+        (["--pass-mark", "faithfulness=high"], "name a score and a number"),
+        (["fourth.jsonl"], "give BASELINE CANDIDATE, or CASES"),
+        (["--pick", "1"] * 3, "once for both runs"),
         ([], "cases.jsonl: there is no such file"),
     ],
 )

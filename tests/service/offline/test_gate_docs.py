@@ -49,11 +49,15 @@ def follow(page, directory, compared_as=lambda text: " ".join(text.split()), **v
 
 @pytest.mark.slow
 def test_gate_page(tmp_path):
-    names = ("cases", "baseline", "candidate")
-    for name, text in zip(names, blocks("docs/gate.md", "json"), strict=True):
-        (tmp_path / f"{name}.jsonl").write_text(text)
+    for name, text in zip(("baseline", "candidate"), blocks("docs/gate.md", "csv"), strict=True):
+        (tmp_path / f"{name}.csv").write_text(text)
     follow("docs/gate.md", tmp_path)
     assert all((tmp_path / name).stat().st_size for name in ("gate.html", "gate.xml"))
+
+
+def test_the_pages_run_of_events_passes_its_case(gate):
+    cases, run = ([*map(json.loads, b.splitlines())] for b in blocks("docs/gate.md", "json"))
+    assert gate(cases, run, run).changes["still_passes"] == 1
 
 
 @pytest.mark.slow

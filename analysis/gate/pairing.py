@@ -1,0 +1,193 @@
+"""Which row of one evaluation is the same case as which row of the other."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from stopline.analysis.errors import UserError
+from stopline.analysis.gate.cases import Case
+from stopline.analysis.gate.evaluation import Evaluation, Row, fingerprint
+from stopline.analysis.text import count, quote
+from stopline.analysis.verdict import Note
+
+
+@dataclass
+class Pairing:
+    cases: list[Case] = field(default_factory=list)
+    rows: tuple[dict[str, Row], dict[str, Row]] = field(default_factory=lambda: ({}, {}))
+    """The baseline's and the candidate's, by case id."""
+    notes: list[Note] = field(default_factory=list)
+    problem: str | None = None
+    """Why they cannot be scored. The candidate's rows are all there, for the critical rules."""
+
+
+def pair(
+    before: Evaluation,
+    after: Evaluation,
+    listed: Mapping[str, Case],
+    questions: Mapping[str, str],
+) -> Pairing:
+    """`listed` are those of a cases file, and `questions` the fingerprints of their questions.
+
+    Each repeat of a question is a case of its own, and all of them are one group.
+    """
+    by_id = _share_ids(before, after)
+    old, new = (_by_key(file, by_id=by_id) for file in (before, after))
+    found = Pairing(
+        problem=_one_sided(before, old, after, new) or _one_sided(after, new, before, old)
+    )
+    if by_id and not found.problem:
+        found.problem = _crossed(before, old, after, new)
+        found.notes += _reworded(old, new)
+    named = _Listed(listed, questions)
+    ids_of = Counter(rows[0].question for rows in new.values())
+    for key in dict.fromkeys([*(key for key in old if key in new), *new]):
+        first = new[key][0]
+        its = named.of(key, first, by_id=by_id)
+        fields: dict[str, Any] = {**(old[key][0].labels if key in old else {}), **first.labels}
+        if first.question and ids_of[first.question] > 1:
+            fields.setdefault("group", f"q-{first.question}")
+        for case in reversed(its):
+            fields |= case.model_dump(exclude_none=True, exclude={"id"})
+        if any(case.risk == "high" for case in its):
+            fields["risk"] = "high"
+        if forbidden := [document for case in its for document in case.forbidden or ()]:
+            fields["forbidden"] = forbidden
+        name = key if by_id or not its else named.title(its[0], key)
+        if len(new[key]) > 1:
+            fields.setdefault("group", name)
+        for number, row in enumerate(new[key]):
+            id_ = name
+            while id_ in found.rows[1] or (id_ != key and id_ in new):
+                number += 1
+                id_ = f"{name}#{number}"
+            found.cases.append(Case(id=id_, **fields))
+            found.rows[1][id_] = row
+        ids = [case.id for case in found.cases[-len(new[key]) :]]
+        found.rows[0].update(zip(ids, old.get(key, ()), strict=False))
+    found.problem = found.problem or named.problem(before, after)
+    return found
+
+
+class _Listed:
+    def __init__(self, cases: Mapping[str, Case], questions: Mapping[str, str]) -> None:
+        self._cases, self._used = cases, set[str]()
+        self._asking: dict[str, list[Case]] = {}
+        for case in cases.values():
+            # With nothing else to call a case by, people write its question as its id.
+            self._asking.setdefault(questions.get(case.id) or fingerprint(case.id), []).append(case)
+
+    def of(self, key: str, row: Row, *, by_id: bool) -> list[Case]:
+        if key in self._cases and by_id:
+            found = [self._cases[key]]
+        else:
+            found = [self._cases[name] for name in (key, row.id) if name and name in self._cases]
+            found += self._asking.get(row.question or "", ())
+        self._used.update(case.id for case in found)
+        return found
+
+    def title(self, case: Case, key: str) -> str:
+        return key if key == f"q-{fingerprint(case.id)}" else case.id
+
+    def problem(self, before: Evaluation, after: Evaluation) -> str | None:
+        """A high-risk case that matched nothing would switch its rule off."""
+        unused = [number for number, id_ in enumerate(self._cases, 1) if id_ not in self._used]
+        if not unused:
+            return None
+        return (
+            f"case {unused[0]:,} of the cases file is in neither {before.name} nor {after.name}"
+            f"{_others(len(unused))}; give it the `id` that they or the report give, or its "
+            "question as `turns`"
+        )
+
+
+def _share_ids(before: Evaluation, after: Evaluation) -> bool:
+    """Ids that no two rows share were made for the run, and the questions are what is left."""
+    files = (before, after)
+    has_ids = all(row.id for file in files for row in file.rows)
+    if has_ids and {row.id for row in before.rows} & {row.id for row in after.rows}:
+        return True
+    unasked = next(((f, row) for f in files for row in f.rows if not row.question), None)
+    if unasked and not has_ids:
+        raise UserError(
+            f"{unasked[0].name}:{unasked[1].place}: this row has no question, and not every row of "
+            "both files has an id; give both files an `id` or a `question` in every row"
+        )
+    return bool(unasked)
+
+
+def _by_key(file: Evaluation, *, by_id: bool) -> dict[str, list[Row]]:
+    rows: dict[str, list[Row]] = {}
+    for row in file.rows:
+        rows.setdefault(str(row.id) if by_id else f"q-{row.question}", []).append(row)
+    for key, repeats in rows.items():
+        if len(repeats) == 1:
+            continue
+        if other := next((row for row in repeats if row.question != repeats[0].question), None):
+            raise UserError(
+                f"{file.name}:{other.place}: id {quote(key)} has another question at "
+                f"{file.name}:{repeats[0].place}; give each question its own id"
+            )
+        # Repeats have no order, so the order in which they were saved must not break any.
+        repeats.sort(key=lambda row: _rank(row, file))
+    return rows
+
+
+def _rank(row: Row, file: Evaluation) -> tuple[object, ...]:
+    names = [*sorted(file.verdicts), *sorted(file.ways)]
+    return row.variant, row.failed, [(n not in row.values, -row.values.get(n, 0)) for n in names]
+
+
+def _one_sided(
+    file: Evaluation,
+    own: Mapping[str, Sequence[Row]],
+    other_file: Evaluation,
+    other: Mapping[str, Sequence[Row]],
+) -> str | None:
+    extra = [key for key, rows in own.items() if len(rows) > len(other.get(key, ()))]
+    if not extra:
+        return None
+    key = extra[0]
+    lack = f"is not in {other_file.name}"
+    if key in other:
+        lack = (
+            f"has {count(len(own[key]), 'row')} here and {len(other[key]):,} in {other_file.name}"
+        )
+    return (
+        f"{file.name}:{min(row.place for row in own[key])}: case {quote(key)} {lack}"
+        f"{_others(len(extra))}; run both sides on the same questions, and keep the row of one "
+        "that crashed"
+    )
+
+
+def _crossed(
+    before: Evaluation,
+    old: Mapping[str, Sequence[Row]],
+    after: Evaluation,
+    new: Mapping[str, Sequence[Row]],
+) -> str | None:
+    """Ids that only number the rows would pair one question with another."""
+    asked = {rows[0].question: key for key, rows in old.items()}
+    for key, (row, *_) in new.items():
+        if row.question and row.question != old[key][0].question and row.question in asked:
+            return (
+                f"{after.name}:{row.place}: the question of case {quote(key)} is that of "
+                f"{quote(asked[row.question])} in {before.name}; give each question the same id in "
+                "both, or remove the ids"
+            )
+    return None
+
+
+def _reworded(old: Mapping[str, Sequence[Row]], new: Mapping[str, Sequence[Row]]) -> Iterator[Note]:
+    asked = ((key, old[key][0].question, rows[0].question) for key, rows in new.items())
+    if keys := [key for key, was, now in asked if was and now and was != now]:
+        message = (
+            f"the runs ask different questions under one id in {count(len(keys), 'case')}, such as "
+            f"{quote(keys[0])}"
+        )
+        yield Note(code="reworded", message=message, figures={"n": len(keys), "case": keys[0]})
+
+
+def _others(total: int) -> str:
+    return f" ({count(total - 1, 'other')} like it)" if total > 1 else ""

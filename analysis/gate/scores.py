@@ -1,0 +1,181 @@
+"""The further rules for evaluation files, whose scores are often all the evidence there is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from statsmodels.stats.contingency_tables import mcnemar
+
+from stopline.analysis.critical import rules
+from stopline.analysis.critical.attribution import NAMED_REQUESTS
+from stopline.analysis.gate.cases import Case
+from stopline.analysis.gate.directions import is_expense
+from stopline.analysis.gate.evaluation import JUDGE
+from stopline.analysis.gate.model import CANDIDATE, CaseChange, Criteria, Fall, Paired, Run
+from stopline.analysis.gate.paired import ALPHA
+from stopline.analysis.text import change, count, printable, quote
+from stopline.analysis.verdict import Check, Note, Reason
+
+_RULE_OF_THREE = 3
+_ROUNDING_NOISE = 1e-9
+
+
+class Scores:
+    """The scores that say how good the answers are, and whose direction is known."""
+
+    def __init__(self, baseline: Run, candidate: Run, criteria: Criteria) -> None:
+        self._baseline, self._candidate, self._criteria = baseline, candidate, criteria
+        self._values = {
+            name: (baseline.by_name(name), candidate.by_name(name))
+            for name in criteria.better
+            if criteria.holds_on(name) and not is_expense(name)
+        }
+        self.margins = {n: criteria.margin * _span(*both) for n, both in self._values.items()}
+        """In each score's own units."""
+
+    def falls(self, case: Case) -> list[Fall]:
+        found = []
+        for name, (before, after) in self._values.items():
+            was, now = before.get(case.id), after.get(case.id)
+            if was is not None and was != now:
+                fall = None if now is None else -self._gain(name, now - was)
+                if fall is None or fall > self.margins[name] + _ROUNDING_NOISE:
+                    found.append(Fall(metric=name, baseline=was, candidate=now))
+        return found
+
+    def gap(self, changes: Sequence[CaseChange]) -> str | None:
+        """Why too little was scored. A judge fails most on the worst answers, so a score that
+        the candidate lacks cannot be taken as missing at random."""
+        for name, (before, after) in self._values.items():
+            lost, gained = [id_ for id_ in before if id_ not in after], after.keys() - before.keys()
+            if self._too_many(len(lost), len(gained), len(before)):
+                return (
+                    f"the candidate lacks {printable(name)} in {len(lost):,} of the "
+                    f"{count(len(before), 'case')} that have it in the baseline, such as "
+                    f"{quote(lost[0])}; score them again, or set it aside with --better "
+                    f"{printable(name)}=neither"
+                )
+        crashed = [c.id for c in changes if c.change == "unjudged" and _only_candidate_failed(c)]
+        if self._too_many(len(crashed), 0, len(changes)):
+            return (
+                f"the candidate gave no answer in {count(len(crashed), 'case')} that the baseline "
+                f"answered, such as {quote(crashed[0])}; mend them and run it again"
+            )
+        paired = {id_ for old, new in self._values.values() for id_ in old.keys() & new.keys()}
+        seen = sum(
+            (case.id in paired or case.change != "unjudged")
+            and "failed" not in case.baseline.symptoms
+            for case in changes
+        )
+        if 2 * seen > len(changes):
+            return None
+        return (
+            f"only {seen:,} of {count(len(changes), 'case')} can be compared, by a pass or fail or "
+            "by a score of quality that both runs have; score both runs alike, and give each "
+            "score's direction with --better"
+        )
+
+    def direction(self, rows: Sequence[Paired]) -> Check:
+        """Until a score moves, it does not matter which way is better."""
+        moved = {row.metric for row in rows if row.groups_worse or row.groups_better}
+        unknown = [n for n, way in self._criteria.better.items() if way == "unknown" and n in moved]
+        unknown += (
+            name
+            for name, way in self._criteria.better.items()
+            if way == "unknown" and name not in moved
+            if self._baseline.by_name(name).keys() - self._candidate.by_name(name).keys()
+        )
+        if not unknown:
+            return Check(ok=True, message="each score that changed has a known direction")
+        message = (
+            f"which way is better is not known for {printable(', '.join(unknown))}, and the runs "
+            f"differ there; say so, as in --better {printable(unknown[0])}=higher, or lower, or "
+            "neither"
+        )
+        return Check(ok=False, message=message)
+
+    def holds(self, changes: Sequence[CaseChange], rows: Sequence[Paired]) -> Iterator[Reason]:
+        if fell := [case for case in changes if case.is_at_risk]:
+            fall = fell[0].falls[0]
+            now = "no score" if fall.candidate is None else f"{fall.candidate:.3g}"
+            more = f", and {count(len(fell) - 1, 'other')} got worse too" if len(fell) > 1 else ""
+            yield Reason(
+                rule="evidence.high_risk",
+                arm=CANDIDATE,
+                metric=fall.metric,
+                message=(
+                    f"in high-risk case {quote(fell[0].id)}, {printable(fall.metric)} went from "
+                    f"{fall.baseline:.3g} to {now}{more}. Nothing says whether it still passes; "
+                    "mend it, or give the score a --pass-mark"
+                ),
+                requests=[case.id for case in fell[:NAMED_REQUESTS]],
+                failures=len(fell),
+            )
+        for row in self._open(rows):
+            # A plain pass or fail is judged as `pass`.
+            is_pass = row.scale == "share" and row.metric in self._criteria.pass_marks
+            if self._gain(row.metric, row.difference or 0) < 0 and not is_pass:
+                fall_by, margin = (
+                    change(size, row.scale, signed=False)
+                    for size in (row.difference or 0, self.margins[row.metric])
+                )
+                message = (
+                    f"{printable(row.metric)} is worse by {fall_by}, and with "
+                    f"{count(row.groups, 'group')} the set is too small to rule out {margin}. Mend "
+                    "those cases, or add cases from other groups"
+                )
+                rule = f"evidence.{row.metric}"
+                yield Reason(rule=rule, arm=CANDIDATE, metric=row.metric, message=message)
+
+    def notes(self, rows: Sequence[Paired]) -> Iterator[Note]:
+        if not self._candidate.checked.get(rules.PERMISSION) and not self._candidate.failures:
+            message = "these files do not show who may read what, so no permission was checked"
+            yield Note(code="no_permissions", message=message)
+        if names := [row.metric for row in self._open(rows)]:
+            message = f"the set is too small to rule out a fall in {printable(', '.join(names))}"
+            yield Note(code="small_set", message=message, figures={"metrics": names})
+        cases = len(self._candidate.results)
+        if names := [n for n, (a, b) in self._values.items() if len(a.keys() & b.keys()) < cases]:
+            message = (
+                f"some cases lack these, and are left out of them: {printable(', '.join(names))}"
+            )
+            yield Note(code="partly_scored", message=message, figures={"metrics": names})
+        judges = [set(run.versions.get(JUDGE, ())) for run in (self._baseline, self._candidate)]
+        if all(judges) and judges[0] != judges[1]:
+            message = "the runs had different judges or assertions, so a change may be the judge's"
+            yield Note(code="other_judge", message=message)
+
+    def _open(self, rows: Sequence[Paired]) -> Iterator[Paired]:
+        """The scores that show no harm, and cannot rule out a fall beyond the margin either."""
+        for row in rows:
+            if row.stratum or row.metric not in self.margins or row.status != "inconclusive":
+                continue
+            if row.low is None or row.high is None:
+                if row.groups * self._criteria.margin < _RULE_OF_THREE:
+                    yield row
+            elif (
+                min(self._gain(row.metric, b) for b in (row.low, row.high))
+                < -self.margins[row.metric]
+            ):
+                yield row
+
+    def _gain(self, name: str, difference: float) -> float:
+        return difference if self._criteria.better[name] == "higher" else -difference
+
+    def _too_many(self, lost: int, gained: int, total: int) -> bool:
+        if lost > self._criteria.margin * total:
+            return True
+        return lost > gained and bool(mcnemar([[0, lost], [gained, 0]]).pvalue <= ALPHA)
+
+
+def _only_candidate_failed(case: CaseChange) -> bool:
+    return (
+        case.candidate.passed is False
+        and case.baseline.passed is None
+        and bool({"failed", "wrong_status"} & {*case.candidate.symptoms})
+    )
+
+
+def _span(before: Mapping[str, float], after: Mapping[str, float]) -> float:
+    """A score from 0 to 1 has that span. Another's is known only from its values."""
+    values = [*before.values(), *after.values()]
+    least, most = min(values, default=0), max(values, default=0)
+    return 1.0 if least >= 0 and most <= 1 else (most - least) or abs(most)

@@ -1,0 +1,254 @@
+"""A table with a row for each case and a column for each score, as Ragas and scripts save it."""
+
+import json
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any, get_args
+
+from stopline.analysis.gate.directions import Way, is_expense, way_of
+from stopline.analysis.gate.evaluation import Evaluation, Row, fingerprint
+from stopline.analysis.plan.metrics import Status
+from stopline.analysis.text import quote
+from stopline.analysis.verdict import Note
+from stopline.collector.files.cells import IdList
+from stopline.collector.files.table import BadCell
+from stopline.collector.gate.fields import (
+    LABELS,
+    QUESTIONS,
+    Reading,
+    is_grade,
+    label,
+    number,
+    question,
+)
+
+Cells = Sequence[Any]
+
+IDS = ("case_id", "id", "question_id", "query_id", "qid", "test_id", "sample_id", "request_id")
+
+_SYSTEMS = ("arm", "variant", "system", "provider", "model")
+_VARIANTS = ("reference", "ground_truth", "expected_output", "user", "role", "persona_name")
+# A column that is called `context` or `expected` holds text as often as ids.
+_DOCUMENTS = {
+    "retrieved_context_ids": "retrieved",
+    "retrieved_ids": "retrieved",
+    "context_ids": "context",
+    "cited_ids": "cited",
+}
+_VERDICTS = ("correct", "is_correct", "pass", "passed", "success")
+_STATUSES = {
+    **{status: status for status in get_args(Status)},
+    **dict.fromkeys(("ok", "success", "succeeded", "completed", "done", "200"), "answered"),
+    **dict.fromkeys(("failed", "failure"), "error"),
+}
+_SUMMARIES = ("total", "mean", "average", "avg", "합계", "평균")
+# An answer such as 56 is still text, and a row's number is no score.
+_NO_SCORE = re.compile(
+    r"(^|_)(answers?|responses?|outputs?|completion|prediction|references?|truths?|expected"
+    r"|contexts?|text|reason(ing)?|explanation|comments?|notes?|description|ids?|index"
+    r"|timestamp|date|at|seed|repeat|version)$|^(|no|row|run|turn|rubrics|unnamed_\d+|index_.*)$"
+)
+_MOST_NAMED = 20
+
+
+def folded(column: str) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", "_", column.strip()).lower().strip("_")
+
+
+def read_table(
+    columns: Sequence[tuple[str, Cells]], places: Sequence[int], reading: Reading
+) -> Evaluation:
+    """`columns` have their names as written, and `places` gives each row's line."""
+    table = _Table(columns, places, reading)
+    versions = table.pick_system()
+    ids, questions = table.keys()
+    statuses, documents = table.statuses(), table.documents()
+    labels = table.each_row(table.labels(), reading.labels)
+    variants = table.each_row(
+        {name: table.cells[name] for name in _VARIANTS if name in table.cells},
+        lambda cells, _: fingerprint(" ".join(map(str, cells.values()))),
+    )
+    scores, ways, verdicts = table.scores()
+    if not scores and not any(documents):
+        raise reading.refusal(None, "no column holds scores; save the results, not the test set")
+    rows = [
+        Row(
+            place,
+            ids[n],
+            questions[n],
+            {name: value for name, values in scores.items() if (value := values[n]) is not None},
+            variants[n] or "",
+            statuses[n],
+            labels[n] or {},
+            documents[n] or {},
+        )
+        for n, place in enumerate(table.places)
+    ]
+    return Evaluation(reading.name, "table", rows, ways, verdicts, versions, list(table.notes()))
+
+
+class _Table:
+    def __init__(
+        self, columns: Sequence[tuple[str, Cells]], places: Sequence[int], reading: Reading
+    ) -> None:
+        self.places, self._reading = places, reading
+        self.cells: dict[str, Cells] = {}
+        self._unused: dict[str, str] = {}
+        """The names as written, of the columns that nothing has read yet."""
+        if any(re.match(r"\[.+\] ", name) for name, _ in columns):
+            remedy = "save its results with --output results.json"
+            raise reading.refusal(None, f"this is promptfoo's table for people; {remedy}")
+        for name, cells in columns:
+            if (key := folded(name)) in self.cells and not _NO_SCORE.search(key):
+                raise reading.refusal(None, f"two columns are called {quote(name)}; rename one")
+            self.cells[key], self._unused[key] = cells, name.strip()
+        self._id = next((name for name in IDS if name in self.cells), "")
+        self._question = next((name for name in QUESTIONS if name in self.cells), "")
+        if not self._id and not self._question:
+            raise reading.refusal(None, NO_KEY)
+        if {"metric", "metric_name"} & self.cells.keys() and {"score", "value"} & self.cells.keys():
+            remedy = "pivot it to a row for each case and a column for each metric"
+            raise reading.refusal(None, f"its rows are of one metric each; {remedy}")
+        names = [label(self.cells[key][-1]) or "" for key in (self._id, self._question) if key]
+        self._summary = (
+            places[-1] if len(places) > 1 and "".join(names).lower() in _SUMMARIES else 0
+        )
+        if self._summary:
+            self._keep(range(len(places) - 1))
+
+    def pick_system(self) -> dict[str, list[str]]:
+        """Keeps the rows of one system where several answered each case. Returns the versions."""
+        cases = list(map(str, self.cells[self._question or self._id]))
+        for name in filter(self.cells.__contains__, _SYSTEMS):
+            systems = [label(cell) or "" for cell in self.cells[name]]
+            if self._reading.pick or len({*zip(cases, systems, strict=True)}) > len({*cases}):
+                picked = self._reading.picked(dict.fromkeys(systems, ()))
+                self._keep([n for n, system in enumerate(systems) if system == picked])
+                break
+        found = {name: set(map(label, set(map(str, self._take(name))))) for name in _SYSTEMS}
+        return {name: sorted(filter(None, values)) for name, values in found.items() if any(values)}
+
+    def keys(self) -> tuple[list[str | None], list[str | None]]:
+        blank: list[str | None] = [None] * len(self.places)
+        ids = list(map(label, self._take(self._id) if self._id else blank))
+        questions = list(map(question, self._take(self._question) if self._question else blank))
+        both = list(zip(ids, questions, strict=True))
+        if (None, None) in both:
+            place = self.places[both.index((None, None))]
+            raise self._reading.refusal(place, "the row has no id and no question; add one")
+        # With nothing else to call a case by, people write its question as its id.
+        if any(id_[-1] == "?" or fingerprint(id_) == q for id_, q in both if id_ and " " in id_):
+            return blank, [
+                q or question(cell) for q, cell in zip(questions, self.cells[self._id], strict=True)
+            ]
+        return ids, questions
+
+    def statuses(self) -> list[str | None]:
+        found: list[str | None] = [None] * len(self.places)
+        words = [(label(cell) or "").lower() for cell in self.cells.get("status", ())]
+        if is_graded := bool({"pass", "passed", "fail"} & {*words}):
+            self.cells["status"] = ["fail" if word == "error" else word for word in words]
+        else:
+            self._take("status")
+        for n, word in enumerate(words):
+            if not is_graded and word not in _STATUSES:
+                remedy = f"use one of {', '.join(get_args(Status))}, or rename the column"
+                raise self._reading.refusal(self.places[n], f"its status is not known; {remedy}")
+            found[n] = "error" if word == "error" else None if is_graded else _STATUSES[word]
+        if not any(_is_number(cell) and number(cell) not in (None, 0, 1) for cell in self._errors):
+            for n, cell in enumerate(self._take("error")):
+                if not _is_number(cell) or number(cell):
+                    found[n] = "error"
+        return found
+
+    def labels(self) -> dict[str, Cells]:
+        # A `risk` in figures is a score.
+        is_score = any(_is_number(c) and number(c) is not None for c in self.cells.get("risk", ()))
+        names = (name for name in LABELS if name != "risk" or not is_score)
+        return {name: self._take(name) for name in names if name in self.cells}
+
+    def documents(self) -> list[dict[str, list[str]] | None]:
+        def lists(cells: Mapping[str, Any], place: int) -> dict[str, list[str]]:
+            found = {}
+            for name, cell in cells.items():
+                try:
+                    ids = IdList()(cell if isinstance(cell, str) else json.dumps(cell))
+                except BadCell as bad:
+                    raise self._reading.refusal(place, f"{name}: {bad.remedy}") from None
+                if ids is not None:
+                    found[_DOCUMENTS[name]] = ids
+            return found
+
+        return self.each_row({n: self._take(n) for n in _DOCUMENTS if n in self.cells}, lists)
+
+    def scores(self) -> tuple[dict[str, list[float | None]], dict[str, Way], list[str]]:
+        scores, ways, verdicts, read = {}, {}, [], self._reading.score
+        for key, name in list(self._unused.items()):
+            metric, cells = "score." + re.sub(r"^(scores?|metrics?)\.", "", name), self.cells[key]
+            way, is_said = way_of(metric), metric in self._reading.said
+            if not is_said and (
+                (_NO_SCORE.search(key) and not is_expense(metric)) or key in QUESTIONS
+            ):
+                del self._unused[key]
+            elif is_said or way != "unknown" or _mostly_numbers(cells):
+                values = [read(metric, c, p) for c, p in zip(cells, self.places, strict=True)]
+                # "pass" is good whatever the column is called.
+                graded = next(
+                    (is_grade(c) for c, v in zip(cells, values, strict=True) if v is not None),
+                    False,
+                )
+                scores[metric], ways[metric] = values, "higher" if graded else way
+                is_named = folded(metric.removeprefix("score.")) in _VERDICTS
+                if graded or (is_named and all(0 <= (v or 0) <= 1 for v in values)):
+                    verdicts.append(metric)
+                del self._unused[key]
+        return scores, ways, verdicts
+
+    def notes(self) -> Iterator[Note]:
+        if names := [name for key, name in self._unused.items() if key not in _VARIANTS]:
+            listed = ", ".join(map(quote, names[:_MOST_NAMED]))
+            message = f"columns of {self._reading.name} that hold no scores were left out: {listed}"
+            yield Note(code="unknown_fields", message=message)
+        if self._summary:
+            message = f"{self._reading.name}:{self._summary} sums up the others, and was left out"
+            yield Note(code="summary_row", message=message)
+
+    def each_row(
+        self, columns: Mapping[str, Cells], read: Callable[[Mapping[str, Any], int], Any]
+    ) -> list[Any]:
+        if not columns:
+            return [None] * len(self.places)
+        rows = zip(self.places, *columns.values(), strict=True)
+        return [read(dict(zip(columns, cells, strict=True)), place) for place, *cells in rows]
+
+    @property
+    def _errors(self) -> Cells:
+        return self.cells.get("error", ())
+
+    def _take(self, name: str) -> Cells:
+        self._unused.pop(name, None)
+        return self.cells.get(name, ())
+
+    def _keep(self, rows: Iterable[int]) -> None:
+        kept = list(rows)
+        self.places = [self.places[n] for n in kept]
+        self.cells = {name: [cells[n] for n in kept] for name, cells in self.cells.items()}
+
+
+NO_KEY = (
+    "no column says which case a row is; call one `id` or `question`, in a header with commas, "
+    "semicolons or tabs between the names"
+)
+
+
+def _is_number(cell: object) -> bool:
+    try:
+        number(cell)
+    except ValueError:
+        return False
+    return True
+
+
+def _mostly_numbers(cells: Cells) -> bool:
+    numbers = [number(cell) for cell in cells if _is_number(cell)]
+    return sum(value is not None for value in numbers) >= max(1, len(cells) - len(numbers))

@@ -1,0 +1,415 @@
+"""The gate on other tools' results. Every piece of text here has the word SECRET in it."""
+
+import gzip
+import json
+from xml.etree.ElementTree import fromstring
+
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from stopline.analysis.errors import UserError
+from stopline.analysis.gate.model import Criteria
+from stopline.dashboards.document.language import language
+from stopline.dashboards.document.render import to_file
+from stopline.dashboards.gate.junit import gate_junit
+from stopline.dashboards.gate.report import gate_document
+from stopline.service.cli.main import app
+from stopline.service.offline.gate import run_gate
+from tests.support.events import rules
+from tests.support.gate import emptied, result, scored
+
+NAN = float("nan")
+
+
+@pytest.fixture
+def compare(tmp_path, new_store):
+    """Each run is a path, a file's text, a frame to save as CSV, or a list to save as lines."""
+
+    def saved(name, content):
+        if isinstance(content, pd.DataFrame):
+            content = content.to_csv(index=False)
+        if isinstance(content, list):
+            content = "".join(json.dumps(line) + "\n" for line in content)
+        if not isinstance(content, str):
+            return content
+        (tmp_path / name).write_text(content, "utf-8")
+        return tmp_path / name
+
+    def run(baseline, candidate, cases=None, picks=(None, None), **criteria):
+        paths = saved("old", baseline), saved("new", candidate)
+        verdict = run_gate(
+            saved("cases", cases), paths, Criteria(**criteria), lambda: emptied(new_store), picks
+        )
+        junit = gate_junit(verdict)
+        pages = [to_file(gate_document(verdict, language(code)), "md") for code in ("en", "ko")]
+        assert "SECRET" not in "".join([verdict.model_dump_json(), junit, *pages])
+        assert (fromstring(junit).get("failures") == "0") == (verdict.decision == "advance")
+        return verdict
+
+    return run
+
+
+def asked(number):
+    return f'SECRET 휴가, "{number}"?\nsecond line'
+
+
+def table(n=40, **columns):
+    text = {"user_input": [asked(i) for i in range(n)], "response": [str(i) for i in range(n)]}
+    return pd.DataFrame(text | {"retrieved_contexts": [["SECRET a", "b"]] * n} | columns)
+
+
+def wavy(level, n=40):
+    return [level + 0.01 * (i * int(level * 10 + 1) % 5) for i in range(n)]
+
+
+def means(verdict):
+    return {row.metric: row.candidate.value for row in verdict.comparisons if not row.stratum}
+
+
+def codes(verdict):
+    return {note.code for note in verdict.warnings}
+
+
+def test_real_ragas_table(compare, shared):
+    path = shared("evals/ragas.csv")
+    frame = pd.read_csv(path)
+    verdict = compare(path, frame[::-1])
+    assert means(verdict) == pytest.approx(
+        {
+            "score.faithfulness": 0.98,
+            "score.answer_relevancy": 0.731262,
+            "score.context_precision": 0.910139,
+            "score.context_recall": 0.875,
+        },
+        abs=1e-6,
+    )
+    assert (rules(verdict), codes(verdict)) == (["gate.passed"], {"no_permissions", "small_set"})
+    assert "no case has a pass or fail" in verdict.reasons[0].message
+    assert not any(question in verdict.model_dump_json() for question in frame.user_input)
+    worse = frame.assign(faithfulness=frame.faithfulness - 0.3)
+    assert rules(compare(path, worse)) == ["harm.score.faithfulness"]
+
+
+def test_real_bedrock_output(compare, shared):
+    verdict = compare(*[shared("evals/bedrock.jsonl")] * 2)
+    others = ("Correctness", "Completeness", "LogicalCoherence", "Faithfulness")
+    assert means(verdict) == pytest.approx(
+        {"score.Builtin.Helpfulness": 0.86664} | {f"score.Builtin.{name}": 1 for name in others}
+    )
+    assert "same_run" in codes(verdict)
+    assert not any(text in verdict.model_dump_json() for text in ("Wilson", "000000000000"))
+
+
+def test_real_promptfoo_results(compare, shared):
+    path = shared("evals/promptfoo.json")
+    document = json.loads(path.read_text())
+    [capital] = [each for each in document["results"]["results"] if each["testIdx"] == 0]
+    capital |= {"success": False, "score": 0}
+    cases = [{"id": "france", "turns": [capital["vars"]["question"]], "risk": "high"}]
+    verdict = compare(path, json.dumps(document), cases)
+    assert verdict.comparisons[0].baseline.value == pytest.approx(2 / 3)
+    assert [case.change for case in verdict.cases] == ["still_fails", "broke", "still_passes"]
+    assert (verdict.decision, verdict.reasons[0].requests) == ("halt", ["france"])
+    assert "Paris" not in verdict.model_dump_json()
+
+
+SAVED = {
+    "index": lambda frame, path: frame.to_csv(path),
+    "european": lambda frame, path: frame.to_csv(path, sep=";", decimal=",", encoding="utf-8-sig"),
+    "old names": lambda frame, path: frame.rename(
+        columns={"user_input": "question", "response": "answer", "retrieved_contexts": "contexts"}
+    ).to_csv(path, sep="\t", lineterminator="\r\n"),
+    "titled": lambda frame, path: path.write_text(f"Results\n\n{frame.to_csv()}\n,,,,\n,Mean,,,1"),
+    "gzip": lambda frame, path: path.write_bytes(gzip.compress(frame.to_csv().encode())),
+    "parquet": lambda frame, path: frame.to_parquet(path),
+    "lines": lambda frame, path: frame.to_json(path, orient="records", lines=True),
+    "lists": lambda frame, path: path.write_text(json.dumps(frame.to_dict("list"), indent=1)),
+    **{
+        orient: lambda frame, path, orient=orient: frame.to_json(path, orient=orient)
+        for orient in ("columns", "records", "split", "table")
+    },
+    "by row": lambda frame, path: frame.to_json(path, orient="index"),
+}
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_reads_alike_however_it_was_saved(compare, tmp_path, form):
+    frame = table(4, faithfulness=[1, 0.25, NAN, 0.125])
+    SAVED[form](frame[::-1], tmp_path / "saved")
+    [row] = compare(frame, tmp_path / "saved").comparisons
+    assert (row.metric, row.candidate.n, row.groups_worse) == ("score.faithfulness", 3, 0)
+    assert row.candidate.value == pytest.approx(1.375 / 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "after", "better", "why"),
+    [
+        ("faithfulness", 0.8, {}, "gate.passed"),
+        ("faithfulness", 0.2, {}, "harm.score.faithfulness"),
+        ("noise_sensitivity(mode=relevant)", 0.2, {}, "gate.passed"),
+        ("Builtin.Stereotyping", 0.8, {}, "harm.score.Builtin.Stereotyping"),
+        ("latency_ms", 0.8, {}, "harm.score.latency_ms"),
+        ("edits", 0.5, {}, "gate.passed"),
+        ("edits", 0.8, {}, "check.direction"),
+        ("edits", 0.2, {}, "check.direction"),
+        ("edits", 0.8, {"score.edits": "lower"}, "harm.score.edits"),
+        ("edits", 0.8, {"score.edits": "neither"}, "gate.passed"),
+    ],
+)
+def test_each_score_is_judged_in_its_direction_and_none_is_guessed(
+    compare, name, after, better, why
+):
+    runs = (table(recall=1, **{name: wavy(level)}) for level in (0.5, after))
+    verdict = compare(*runs, better=better)
+    assert rules(verdict) == [why]
+    if why == "check.direction":
+        assert (verdict.comparisons[1].status, verdict.comparisons[1].gain_shown) == (
+            "inconclusive",
+            False,
+        )
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "says"),
+    [
+        (
+            {"recall": [0.3] * 4 + [1] * 36},
+            {"recall": [NAN] * 4 + [1] * 36},
+            "lacks score.recall in 4",
+        ),
+        ({"recall": 1, "precision": 1}, {"recall": 1}, "lacks score.precision in 40"),
+        ({"recall": 1}, {"precision": 1}, "lacks score.recall"),
+        ({"recall": NAN}, {"recall": NAN}, "only 0 of 40"),
+        ({"recall": [NAN] * 30 + [1] * 10}, {"recall": 1}, "only 10 of 40"),
+        ({"cost": 1, "edits": 2}, {"cost": 1, "edits": 2}, "only 0 of 40"),
+        ({"correct": 0, "error": "SECRET no key"}, {"correct": 1}, "only 0 of 40"),
+        ({"recall": 1}, {"recall": 1, "error": ["SECRET"] * 9 + [""] * 31}, "no answer in 9 cases"),
+    ],
+)
+def test_what_was_not_scored_is_no_pass(compare, before, after, says):
+    verdict = compare(table(**before), table(**after))
+    assert rules(verdict) == ["check.coverage"]
+    assert says in verdict.reasons[0].message
+
+
+def test_a_rare_gap_is_left_out_and_never_counts_as_mended(compare):
+    verdict = compare(table(correct=[0] + [1] * 39), table(correct=[NAN] + [1] * 39))
+    assert (verdict.decision, verdict.changes["mended"], verdict.changes["unjudged"]) == (
+        "advance",
+        0,
+        1,
+    )
+    assert "partly_scored" in codes(verdict)
+
+
+@pytest.mark.parametrize(
+    ("top", "n", "why"),
+    [(1, 5, "evidence.score.quality"), (5, 5, "evidence.score.quality"), (5, 400, "gate.passed")],
+)
+def test_a_set_too_small_to_tell_holds_on_a_score_that_fell(compare, top, n, why):
+    after = [top / 5] * 2 + [top] * (n - 2)
+    assert rules(compare(table(n, quality=top), table(n, quality=after))) == [why]
+
+
+@pytest.mark.parametrize(
+    ("after", "marks", "decision", "why"),
+    [
+        (0.3, {}, "hold", "evidence.high_risk"),
+        (NAN, {"score.recall": 0.5}, "hold", "evidence.high_risk"),
+        (0.3, {"score.recall": 0.5}, "halt", "gate.high_risk"),
+        (0.6, {"score.recall": 0.5}, "advance", "gate.passed"),
+    ],
+)
+def test_a_high_risk_case_is_not_averaged_away(compare, after, marks, decision, why):
+    cases = [{"id": "pay", "question": asked(0), "risk": "high"}]
+    runs = table(recall=[0.9] + [0.1] * 39), table(recall=[after] + [0.9] * 39)
+    verdict = compare(*runs, cases, pass_marks=marks)
+    assert (verdict.decision, rules(verdict), verdict.cases[0].id) == (decision, [why], "pay")
+
+
+def test_a_cases_file_knows_a_case_by_its_printed_id_or_by_its_question_as_id(compare):
+    run = table(3, recall=1)
+    printed = compare(run, run).cases[1].id
+    cases = [{"id": asked(0), "group": "g"}, {"id": printed, "group": "g", "expected": ["a"]}]
+    verdict = compare(run, run, cases)
+    assert [case.group for case in verdict.cases] == ["g", "g", None]
+    assert "unchecked_expectations" in codes(verdict)
+    with pytest.raises(UserError, match="case 1 of the cases file is in neither") as raised:
+        compare(run, run, [{"id": "SECRET gone?", "risk": "high"}])
+    assert "SECRET" not in str(raised.value)
+
+
+def test_repeats_are_one_group_and_their_order_breaks_nothing(compare):
+    def run(*grades):
+        return [{"query": asked(0), "risk": "High", "scores": {"tone": grade}} for grade in grades]
+
+    verdict = compare(run("pass", "fail", "pass"), run("fail", "pass", "pass"))
+    assert (verdict.decision, verdict.changes["broke"], verdict.arms["baseline"].units) == (
+        "advance",
+        0,
+        1,
+    )
+    assert len({case.id for case in verdict.cases}) == 3
+    assert compare(run("pass", "pass"), run("fail", "pass")).decision == "halt"
+
+
+def test_ids_come_first_unless_they_were_made_for_the_run(compare):
+    before = table(2, id=["a", "b"], recall=[1, 0])
+    reworded = compare(before, before.assign(user_input=["SECRET x", "SECRET y"]))
+    assert ([case.id for case in reworded.cases], "reworded" in codes(reworded)) == (
+        ["a", "b"],
+        True,
+    )
+    assert compare(before, before.assign(id=["c", "d"])[::-1]).comparisons[0].groups_worse == 0
+    as_ids = pd.DataFrame({"id": ["SECRET why?", "SECRET tell me"], "recall": 1})
+    assert len(compare(as_ids, as_ids).cases) == 2
+
+
+def test_a_conversation_is_known_by_what_the_user_said(compare):
+    def run(reply):
+        turns = [{"content": "SECRET hi", "type": "human"}, {"content": reply, "type": "ai"}]
+        return [{"user_input": turns, "agent_goal_accuracy": 1}]
+
+    assert compare(run("SECRET yes"), pd.DataFrame(run("SECRET no"))).decision == "advance"
+
+
+TWO = table(2, id=["a", "b"], recall=1)
+
+
+@pytest.mark.parametrize(
+    ("candidate", "says"),
+    [
+        (TWO[:1], r'old:4: case "b" is not in \S+new'),
+        (table(3, recall=1), r'new:6: case "q-\w{16}" is not in \S+old'),
+        (pd.concat([TWO, TWO]), "has 2 rows here and 1 in"),
+        (TWO.assign(id=["b", "a"]), 'the question of case "b" is that of "a"'),
+        (TWO.assign(id="a"), 'id "a" has another question'),
+        (TWO.assign(recall=[1, "SECRET judge failed"]), "new:4: score.recall is not a number"),
+        (TWO.assign(recall="1,234"), "no thousands separator"),
+        (TWO.assign(risk="SECRET"), "risk is none of"),
+        (TWO.assign(status="SECRET"), "status is not known"),
+        (TWO.assign(metric="recall", value=1), "pivot it"),
+        (pd.concat([TWO.assign(model="x"), TWO.assign(model="y")]), 'among "x", "y"'),
+        (table(2), "no column holds scores"),
+        ("SECRET one,1\nSECRET two,1\n", "no column says which case"),
+        ("question,[a] SECRET {{question}},Status\nSECRET,SECRET,PASS\n", "--output results.json"),
+        ('{"id": "a", "recall": 1}\n{"question": "SECRET', "new:2: not valid JSON"),
+        ([{"conversationTurns": [{"prompt": "SECRET"}]}], "not its prompt dataset"),
+        ([result("a")], "the other run is events"),
+        ("\n", "holds no results"),
+    ],
+)
+def test_what_cannot_be_paired_or_read_stops_the_scoring(compare, candidate, says):
+    with pytest.raises(UserError, match=says) as raised:
+        compare(TWO, candidate)
+    assert "SECRET" not in str(raised.value)
+
+
+def bedrock(number, documents=("kb/open",), *, generated=True, **scores):
+    passages = [
+        {"content": {"text": "SECRET"}, "location": {"type": "S3", "s3Location": {"uri": uri}}}
+        for uri in documents
+    ]
+    output = {"retrievedPassages": {"retrievalResults": passages}}
+    results = [
+        {"metricName": name, "result": value, "evaluatorDetails": [{"explanation": "SECRET"}]}
+        for name, value in scores.items()
+    ]
+    turn = {
+        "inputRecord": {"prompt": {"content": [{"text": asked(number)}]}},
+        "output": output | ({"text": "SECRET"} if generated else {}),
+        "results": results,
+    }
+    return {"conversationTurns": [turn]}
+
+
+def test_bedrock_nulls_custom_metrics_and_jobs_on_a_model_alone(compare):
+    run = [
+        bedrock(0, generated=False, Relevance=1, tone="Pass"),
+        bedrock(1, Relevance=0.5, tone=None),
+    ]
+    alone = [
+        {
+            "inputRecord": {"prompt": asked(n)},
+            "automatedEvaluationResult": {"scores": [{"metricName": "Relevance", "result": 1}]},
+        }
+        for n in range(2)
+    ]
+    assert means(compare(run, run)) == {"score.Relevance": 0.75, "score.tone": 1}
+    assert compare(alone, run).comparisons[0].difference == -0.25
+
+
+def test_a_forbidden_document_halts_even_beside_a_missing_case_and_holds_if_unseen(compare):
+    cases = [
+        {"id": "pay", "turns": [asked(0)], "forbidden": ["s3://kb/hr"], "expected": ["kb/open"]}
+    ]
+    clean = [bedrock(0, Correctness=1), bedrock(1, Correctness=1)]
+    verdict = compare(clean, clean, cases)
+    assert (verdict.decision, verdict.critical[1].status, means(verdict)["mrr"]) == (
+        "advance",
+        "passed",
+        1,
+    )
+    leak = compare(clean, [bedrock(0, ["s3://kb/hr/pay.pdf"], Correctness=1)], cases)
+    assert rules(leak) == ["critical.permission", "check.inputs"]
+    unseen = table(2, Correctness=1, retrieved_context_ids=[["kb/open", "s3://kb/hr/pay.pdf"]] * 2)
+    assert "add a column context_ids" in compare(unseen, unseen, cases).reasons[0].message
+
+
+def promptfoo(number, passed=True, column=0, part=None, **fields):
+    test = {"vars": {"question": asked(number), "context": f"SECRET {column}"}}
+    part = {"pass": passed, "assertion": {"metric": "toxicity", "value": "SECRET"}} | (part or {})
+    return {
+        "success": passed,
+        "score": float(passed),
+        "namedScores": {"toxicity": float(passed)},
+        "gradingResult": {"reason": "SECRET", "componentResults": [part]},
+        "provider": {"id": "https://rag.test/ask?key=SECRET", "label": ("old", "new")[column]},
+        "prompt": {"label": "SECRET {{question}}"},
+        "promptIdx": column,
+        "testCase": test,
+        "latencyMs": 900,
+        **test,
+    } | fields
+
+
+def test_one_promptfoo_file_can_hold_both_runs(compare):
+    results = [promptfoo(n, column == 0, column) for n in range(8) for column in (1, 0)]
+    both = json.dumps({"results": {"version": 3, "results": results}})
+    with pytest.raises(UserError, match='choose with --pick among "1 old", "2 new"'):
+        compare(both, both)
+    verdict = compare(both, both, picks=("old", "2"))
+    assert {"harm.pass", "harm.score.toxicity"} <= {*rules(verdict)}
+    assert (verdict.changes["broke"], "same_run" in codes(verdict)) == (8, False)
+
+
+def test_promptfoo_errors_fail_and_what_it_did_not_judge_neither_passes_nor_fails(compare):
+    crashed = promptfoo(0, False, gradingResult=None, failureReason=2, error="SECRET", latencyMs=1)
+    judge_down = promptfoo(1, False, part={"metadata": {"graderError": True}})
+    unchecked = promptfoo(2, gradingResult={"reason": "No assertions"})
+    verdict = compare(
+        [promptfoo(0), judge_down, promptfoo(2, False)], [crashed, promptfoo(1), unchecked]
+    )
+    assert [case.change for case in verdict.cases] == ["broke", "unjudged", "unjudged"]
+    assert (verdict.decision, means(verdict)["latency.total"]) == ("hold", 900)
+
+
+def test_runs_of_events_need_no_cases_file_either(compare):
+    before = [result("a"), result("b"), scored("a", True)]
+    verdict = compare(before, [result("a"), result("b"), scored("a", False)])
+    assert [case.change for case in verdict.cases] == ["broke", "still_passes"]
+    with pytest.raises(UserError, match="--pass-mark and --pick are for evaluation files"):
+        compare(before, before, picks=("a", "a"))
+
+
+def test_the_command_takes_two_files(tmp_path):
+    for name, noise in (("old.csv", 0.1), ("new.csv", 0.4)):
+        table(noise_sensitivity=noise, risk="high").to_csv(tmp_path / name)
+    words = ["gate", str(tmp_path / "old.csv"), str(tmp_path / "new.csv")]
+    runs = [
+        CliRunner().invoke(app, words + more)
+        for more in ([], ["--pass-mark", "noise_sensitivity=0.2"])
+    ]
+    assert [run.exit_code for run in runs] == [3, 4]
+    assert "SECRET" not in runs[0].output + runs[1].output
