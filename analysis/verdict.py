@@ -21,7 +21,7 @@ View = Literal[
     "overall", "step", "unweighted", "unstratified", "late", "answered", "unscored", "busy",
     "holdback",
 ]  # fmt: skip
-"""One way to count the requests. `stats/evidence.py` says what each is for."""
+"""One way to count the requests. docs/statistics.md says what each guards against."""
 
 Obstacle = Literal[
     "fine_margin", "worst_pending", "rare_values", "beyond_worst", "drift", "wrong_baseline_ms"
@@ -91,6 +91,7 @@ class ArmSize(Part):
 class Observed(Part):
     n: int
     value: Figure | None
+    """The plain mean or quantile."""
 
 
 class Difference(Part):
@@ -100,6 +101,7 @@ class Difference(Part):
     """Candidate minus baseline, stratified, in the metric's own unit."""
     std_error: Figure | None = None
     low: Figure | None = None
+    """With `high`, bounds that hold however often you look, each one-sided at the full α."""
     high: Figure | None = None
 
 
@@ -128,6 +130,7 @@ class Comparison(Difference):
     """The metric with its quantile or limit, such as `latency.total p95`."""
     arm: str
     stratum: str | None
+    """None for all strata together."""
     status: Literal["harm", "pass", "inconclusive"]
     goal: Literal["not_worse", "better", "watch"]
     """`watch` also for a row that has no rule of its own."""
@@ -135,6 +138,7 @@ class Comparison(Difference):
     better: Literal["higher", "lower"]
     scale: Scale
     gain_shown: bool = False
+    """It is better, and not merely no worse."""
     bound: Bound | None = None
     adjusted: bool = False
     """The difference is net of what each unit's history predicts."""
@@ -205,6 +209,8 @@ class Exposed(Part):
 
 
 class Note(Part):
+    """What is worth knowing, and decides nothing."""
+
     code: str
     message: str
     figures: dict[str, int | str | list[str]] = {}
@@ -246,11 +252,13 @@ class Verdict(Part):
     """None for a table without times."""
     state: State
     step: int
+    """Counted from 1."""
     decision: Decision
     reasons: list[Reason]
     alerts: list[Reason] = []
     """Critical failures that do not halt this experiment."""
     winner: str | None = None
+    """Set on promote. A halt takes it away, and leaves `promoted_at`."""
     promoted_at: datetime | None = None
     audience: dict[str, list[str]] = {}
     holdback: float = 0.0

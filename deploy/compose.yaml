@@ -1,4 +1,4 @@
-# The whole stack on one machine. docs/deploy.md says how to make the .env that it needs.
+# The whole stack on one machine. deploy/README.md says how to make the .env that it needs.
 name: stopline
 
 x-server: &server

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 
 import pytest
 import typer
@@ -13,10 +12,17 @@ from stopline.analysis.verdict import Verdict
 from stopline.collector.events.schema import EVENT_TYPES
 from stopline.collector.events.validate import admit
 from stopline.service.cli.main import app
-from tests.support.events import body, lines, request, rules
-from tests.support.manual import ROOT, blocks, page
+from tests.support.events import lines, plan_text, request, rules
+from tests.support.manual import ROOT, blocks, page, sections
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+NOTES = [ROOT / "CHANGELOG.md", ROOT / "deploy/README.md"]
+NOTES += sorted([*ROOT.glob("benchmarks/*/README.md"), *ROOT.glob("examples/*/README.md")])
+EXAMPLE_PLAN = blocks("docs/plan.md", "toml")[0]
+
+
+def leads_somewhere(path, anchor):
+    return path.exists() and (not anchor or anchor in sections(path.read_text()))
 
 
 def events_in(block):
@@ -27,15 +33,22 @@ def unmentioned(names, name):
     return [word for word in names if f"`{word}`" not in page(name)]
 
 
-@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+@pytest.mark.parametrize("path", PAGES + NOTES, ids=lambda path: str(path.relative_to(ROOT)))
 def test_every_link_leads_somewhere(path):
     for target, anchor in re.findall(r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", path.read_text()):
-        linked = path.parent / target if target else path
-        assert linked.exists(), target
-        if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            slugs = [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-            assert anchor in slugs, f"{target}#{anchor}"
+        assert leads_somewhere(path.parent / target if target else path, anchor), (target, anchor)
+
+
+def test_every_page_that_the_code_names_exists():
+    named = {
+        found
+        for folder in ("analysis", "client", "collector", "dashboards", "deploy", "service")
+        for path in (ROOT / folder).rglob("*")
+        if path.suffix in (".py", ".toml", ".html", ".yml", ".yaml", ".json")
+        for found in re.findall(r"((?:docs|deploy)/\w+\.md)#?([\w-]*)", path.read_text())
+    }
+    assert ("docs/runbook.md", "stoplinedown") in named
+    assert [(name, at) for name, at in named if not leads_somewhere(ROOT / name, at)] == []
 
 
 def test_the_readme_leads_to_every_page():
@@ -45,13 +58,14 @@ def test_the_readme_leads_to_every_page():
 def test_the_references_leave_nothing_out():
     fields = [field for type_ in EVENT_TYPES.values() for field in type_.__struct_fields__]
     assert unmentioned([*Plan.model_fields, *Rule.model_fields], "docs/plan.md") == []
-    assert unmentioned([*EVENT_TYPES, *fields], "docs/events.md") == []
-    assert unmentioned(Verdict.model_fields, "docs/decisions.md") == []
+    elsewhere = unmentioned([*EVENT_TYPES, *fields], "docs/events.md")
+    assert unmentioned(elsewhere, "docs/permissions.md#permission-events") == []
+    assert unmentioned(Verdict.model_fields, "docs/api.md#the-verdict") == []
     assert unmentioned(typer.main.get_command(app).commands, "docs/api.md") == []
 
 
 def test_the_example_events_halt_the_example_plan(judge):
-    plan = parse_plan(*blocks("docs/plan.md", "toml"))
+    plan = parse_plan(EXAMPLE_PLAN)
     for block in blocks("docs/events.md", "json"):
         assert admit(lines(events_in(block)), {plan.id: plan}, 2e9, "docs").refusals == []
         verdict = judge(plan, events_in(block))
@@ -59,28 +73,13 @@ def test_the_example_events_halt_the_example_plan(judge):
 
 
 def test_the_messages_shown_are_the_real_ones():
-    (text,) = blocks("docs/plan.md", "toml")
     with pytest.raises(PlanError) as caught:
-        parse_plan(text.replace("task_success", "task_sucess", 1), "plan.toml")
+        parse_plan(EXAMPLE_PLAN.replace("task_success", "task_sucess", 1), "plan.toml")
     assert blocks("docs/plan.md", "text") == [f"{caught.value}\n"]
     (refusal,) = admit(lines([request("r", status="anwsered")]), {}, 2e9, "docs").refusals
     assert blocks("docs/events.md", "text") == [f"events.jsonl:7: {refusal.error}\n"]
 
 
-@pytest.mark.slow
-def test_the_readmes_commands_work(serve):
-    server = serve(STOPLINE_TOKEN="")
-    events = [request("r", experiment="my-canary")]
-    (server.directory / "events.jsonl").write_bytes(body(events))
-    commands = [
-        shlex.split(line, comments=True) for line in blocks("README.md", "sh")[1].split("\n")
-    ]
-    codes = {words[1]: server.cli(*words[1:]).returncode for words in commands[2:-1]}
-    assert codes == {"init": 0, "start": 0, "send": 0, "status": 3, "halt": 0}
-
-
-def test_the_rollout_guides_plans_are_valid():
-    trial, narrow = blocks("docs/rollout.md", "toml")
-    top, table = narrow.split("[audience]")
-    real = parse_plan(f"{top}{trial.replace('trial = true', '')}[audience]{table}")
-    assert (parse_plan(trial).trial, real.admits("u", None, {"department": "IT"})) == (True, True)
+def test_the_rollout_guides_audience_is_valid():
+    plan = parse_plan(plan_text() + "".join(blocks("docs/rollout.md", "toml")))
+    assert [plan.admits("u", None, {"department": name}) for name in ("IT", "hr")] == [True, False]

@@ -17,7 +17,9 @@ TroubleKind = Literal[
     "paging", "not_contained", "served_late", "stop_elsewhere", "regression", "paused",
     "unwatched", "check", "would_halt", "harm_looming",
 ]  # fmt: skip
-"""The worst first."""
+"""The worst first. `not_contained` is stopped and still served, and `served_late` is the same once
+acknowledged. `stop_elsewhere` is stopped, but its arms are assigned elsewhere. `unwatched` is a
+winner whose looks fail or whose leaks could go unseen. `harm_looming` is a hint, and no test."""
 
 _GRAVITIES = 2 * len(get_args(PageKind))
 

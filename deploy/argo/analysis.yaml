@@ -1,4 +1,4 @@
-# Two questions for Stopline. Needs Argo Rollouts 1.8 or later; see docs/controllers.md.
+# Two questions for Stopline. Needs Argo Rollouts 1.8 or later; see deploy/README.md.
 #
 # Each waits: an order that meets neither condition is inconclusive, and Argo asks again. Left to
 # itself, Argo calls a run that reaches `count` successful whatever it saw, so the limits matter.

@@ -1,4 +1,4 @@
-# An assistant behind Istio; see docs/controllers.md.
+# An assistant behind Istio; see deploy/README.md.
 #
 # Install it first with the image that is in production: Argo makes the first revision stable with
 # no analysis. For each release, change the image, and every `no-experiment` to the experiment's id.

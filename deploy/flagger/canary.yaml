@@ -1,4 +1,4 @@
-# An assistant behind Istio; see docs/controllers.md.
+# An assistant behind Istio; see deploy/README.md.
 #
 # Install it first while the Deployment has the image that is in production: Flagger makes that the
 # primary with no analysis. For each release, change every `no-experiment` to the experiment's id.

@@ -1,4 +1,4 @@
-# Two replicas on one ClickHouse server. It needs the Secret `stopline`; see docs/deploy.md.
+# Two replicas on one ClickHouse server. It needs the Secret `stopline`; see deploy/README.md.
 apiVersion: apps/v1
 kind: StatefulSet
 metadata:

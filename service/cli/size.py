@@ -58,7 +58,11 @@ def size(
         typer.Option(help="How many users or organisations there are. [default: the plan's]"),
     ] = None,
     rate: Annotated[
-        _Named, typer.Option(metavar="METRIC[:STRATUM]=X", help="Another share, as it is today.")
+        _Named,
+        typer.Option(
+            metavar="METRIC[:STRATUM]=X",
+            help="Another share today. [default: 0.5; less for rare events]",
+        ),
     ] = None,
     sd: Annotated[
         _Named, typer.Option(metavar="METRIC=X", help="An amount's standard deviation.")
@@ -87,7 +91,10 @@ def size(
     ] = None,
     as_json: AsJson = False,
 ) -> None:
-    """Tell how long a plan takes, and how soon it catches harm."""
+    """Tell how long a plan takes, and how soon it catches harm.
+
+    Harm here is one margin more than a rule tolerates. --from needs a server and an operator.
+    """
     plan, text = read_plan(plan_path)
     numbers: dict[str, Any] = {
         "daily_requests": daily_requests,

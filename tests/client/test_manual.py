@@ -100,7 +100,7 @@ def test_the_page_for_other_languages(canary, run, program):
 
 
 def test_a_gateway_whose_route_is_broken_shows_as_contamination(canary, run, monkeypatch):
-    names = run(*blocks("docs/controllers.md", "python"))
+    names = run(*blocks("docs/api.md", "python"))
     users = [user_in(*buckets, "reranker-v2") for buckets in [(0, 5_000), (5_500, 10_000)]]
     headers = [list(names["arm_headers"](user).values()) for user in ("ari", *users)]
     assert headers == [
@@ -124,7 +124,7 @@ def test_the_gateway_and_the_pod_serve_an_audience_while_a_trial_runs(canary, ru
     narrow = plan_text(id="narrow", ramp=[50]) + '[audience]\ndepartment = ["it"]\n'
     Canary(canary.live, "narrow", narrow)
     Canary(canary.live, "rehearsal", trial=True, ramp=[50])
-    names, user = run(*blocks("docs/controllers.md", "python")), user_in(5_000, 10_000, "narrow")
+    names, user = run(*blocks("docs/api.md", "python")), user_in(5_000, 10_000, "narrow")
 
     def served(department, pod_of):
         monkeypatch.setenv("CANDIDATE_IN", pod_of)
@@ -144,7 +144,7 @@ def test_a_candidates_pod_stamps_what_it_serves_after_a_halt(canary, run, monkey
     canary = Canary(canary.live, "winner")
     canary.promote()
     canary.command("archive")
-    names = run(*blocks("docs/controllers.md", "python"))
+    names = run(*blocks("docs/api.md", "python"))
     monkeypatch.setenv("CANDIDATE_IN", "winner")
 
     def served():

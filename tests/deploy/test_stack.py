@@ -19,10 +19,13 @@ from stopline.dashboards.alerts.definitions import ALERTS, DATA_LOST, PAGES
 from stopline.service.cli.main import app
 from tests.deploy.controllers import DEPLOY, IN_CLUSTER, manifests
 from tests.support.canary import Canary
+from tests.support.manual import page
 from tests.support.services import STOPLINE, environment, http_client
 
 ROOT = DEPLOY.parent
-PAGE = (ROOT / "docs/deploy.md").read_text()
+COMPOSE_NOTES, KUBERNETES_NOTES = (
+    page(f"deploy/README.md#{at}") for at in ("compose", "kubernetes")
+)
 SECRETS = ("ADMIN_TOKEN", "CLICKHOUSE_PASSWORD", "GRAFANA_PASSWORD")
 DOCKERFILE = (DEPLOY / "Dockerfile").read_text().replace("\\\n", "")
 IMAGE = dict(re.findall(r"^([A-Z]+) (.*)", DOCKERFILE, re.MULTILINE))  # the last of each
@@ -47,7 +50,7 @@ def checkout(tmp_path_factory):
     """A copy of deploy/, with the .env that the page's own command makes."""
     top = tmp_path_factory.mktemp("checkout")
     shutil.copytree(DEPLOY, top / "deploy", ignore=shutil.ignore_patterns(".env"))
-    script = re.search(r"```sh\n(cd deploy\n.*?)```", PAGE, re.DOTALL)[1]
+    script = re.search(r"```sh\n(cd deploy\n.*?)```", COMPOSE_NOTES, re.DOTALL)[1]
     subprocess.run(["sh", "-ec", script], cwd=top, check=True)
     assert (top / "deploy/.env").stat().st_mode & 0o777 == 0o600
     assert subprocess.run(["sh", "-ec", script], cwd=top, capture_output=True).returncode
@@ -80,7 +83,9 @@ def test_compose_has_no_default_password_and_publishes_only_on_loopback(compose,
         assert f"{name} is missing a value: set it in deploy/.env" in refused.stderr
     ports = [port for service in services.values() for port in service.get("ports", [])]
     assert {port["host_ip"] for port in ports} == {"127.0.0.1"}
-    assert {port["published"] for port in ports} == set(re.findall(r"127.0.0.1:(\d+)", PAGE))
+    assert {port["published"] for port in ports} == set(
+        re.findall(r"127.0.0.1:(\d+)", COMPOSE_NOTES)
+    )
     assert not any("." in service["image"].rpartition("/")[0] for service in services.values())
 
 
@@ -170,7 +175,7 @@ def test_kubernetes_objects_fit_the_strict_schemas(manifest):
 
 def test_the_pod_gets_what_the_page_creates_and_is_where_the_controllers_look(monkeypatch):
     secrets = {each["name"]: each["valueFrom"]["secretKeyRef"]["key"] for each in CONTAINER["env"]}
-    assert set(secrets.values()) == set(re.findall(r"--from-literal=([\w-]+)=", PAGE))
+    assert set(secrets.values()) == set(re.findall(r"--from-literal=([\w-]+)=", KUBERNETES_NOTES))
     options = serve_options(IMAGE_VARIABLES | secrets, monkeypatch)
     assert Path(options["data"]).is_relative_to(CONTAINER["volumeMounts"][0]["mountPath"])
     assert options["port"] == CONTAINER["ports"][0]["containerPort"]

@@ -136,10 +136,8 @@ def test_each_alert_fires_alone_for_its_cause_and_is_otherwise_silent(program, t
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_each_alert_has_its_runbook_entry_and_each_metric_its_row():
-    docs = DEPLOY.parent / "docs"
-    headings = re.findall(r"^### (Stopline\w+)$", (docs / "runbook.md").read_text(), re.MULTILINE)
+def test_each_alert_has_its_runbook_entry_and_each_metric_is_named():
+    manual = (DEPLOY.parent / "docs/runbook.md").read_text()
+    headings = re.findall(r"^### (Stopline\w+)$", manual, re.MULTILINE)
     assert headings == [*(alert.name for alert in ALERTS), "StoplineRolloutNews"]
-    manual = (docs / "monitoring.md").read_text()
     assert set(re.findall(r"`(stopline_\w+)", manual)) == {metric.name for metric in metrics.ALL}
-    assert all(f"[{alert.name}](runbook.md#{alert.name.lower()})" in manual for alert in ALERTS)

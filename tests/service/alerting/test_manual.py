@@ -1,4 +1,4 @@
-"""The commands and examples of docs/runbook.md and docs/monitoring.md do what they say."""
+"""The commands and examples of docs/runbook.md do what they say."""
 
 import json
 import shlex
@@ -17,12 +17,15 @@ from tests.support.events import body, plan_text
 from tests.support.manual import blocks
 from tests.support.services import environment
 
+PAGE = "docs/runbook.md"
 
-def follow(page, live):
-    """Runs each line of the page's shell blocks, and gives all that they printed."""
+
+def follow(live, *sections):
+    """Runs each line of the sections' shell blocks, and gives all that they printed."""
     variables = {"STOPLINE_URL": live.url, "STOPLINE_TOKEN": live.token}
     said = ""
-    for line in "".join(blocks(page, "sh")).splitlines():
+    scripts = (block for name in sections for block in blocks(f"{PAGE}#{name}", "sh"))
+    for line in "".join(scripts).splitlines():
         if line.startswith("curl"):
             shell = environment(**variables, no_proxy="*")
             said += subprocess.check_output(line, shell=True, env=shell, text=True)
@@ -47,7 +50,7 @@ def test_the_runbooks_commands(live, program):
         violation("before the start", None, time=time.time() - 3_600, user="ana"),
     ]
     live.http.post("/v1/events", content=body(events)).raise_for_status()
-    said = follow("docs/runbook.md", live)
+    said = follow(live, "if-you-have-been-paged", "stop-a-canary", "alerts")
     assert (said.count("OPEN  NOT CONTAINED"), said.count("Acknowledged 1 page")) == (2, 2)
     log = live.http.get("/v1/experiments/reranker-v2").json()["log"]
     assert [entry["action"] for entry in log] == [
@@ -59,8 +62,8 @@ def test_the_runbooks_commands(live, program):
 @pytest.mark.slow
 def test_the_set_up_of_prometheus_and_grafana(live, program, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    follow("docs/monitoring.md", live)
-    Path("prometheus.yml").write_text(*blocks("docs/monitoring.md", "yaml"))
+    follow(live, "set-up-prometheus", "set-up-grafana")
+    Path("prometheus.yml").write_text(*blocks(PAGE, "yaml"))
     subprocess.run([program("promtool"), "check", "config", "prometheus.yml"], check=True)
     assert "prometheus-uid" in Path("grafana/provisioning/alerting/stopline.yml").read_text()
 
@@ -71,6 +74,6 @@ def test_the_set_up_of_prometheus_and_grafana(live, program, tmp_path, monkeypat
 
 
 def test_the_webhooks_example_has_the_real_fields():
-    example = json.loads(*blocks("docs/monitoring.md", "json"))
+    example = json.loads(*blocks(PAGE, "json"))
     assert list(example) == [field.name for field in fields(Notice)]
     assert list(example["evidence"][0]) == [field.name for field in fields(Evidence)]

@@ -24,7 +24,7 @@ def test_the_starter_plan_suits_a_few_thousand_users():
 
 
 def test_the_manuals_example_is_what_the_command_prints():
-    manual = (Path(__file__).parents[3] / "docs/statistics.md").read_text()
+    manual = (Path(__file__).parents[3] / "docs/rollout.md").read_text()
     options, shown = re.search(r"\$ stopline size plan.toml (.*?)\n(.*?)```", manual, re.S).groups()
     assert " ".join(size(options).replace("─", "").split()).startswith(" ".join(shown.split()))
 

@@ -14,7 +14,7 @@ from tests.support.events import plan_text
 
 pytestmark = pytest.mark.slow
 
-MANUAL = Path(__file__).parents[3] / "docs" / "kafka.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "events.md"
 
 
 def invoke(arguments, **variables):

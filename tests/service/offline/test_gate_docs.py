@@ -1,4 +1,4 @@
-"""Runs the examples of docs/gate.md, docs/diagnosis.md and docs/metrics.md."""
+"""Runs the examples of docs/gate.md, and those of the manual on diagnosis and metrics."""
 
 import json
 import os
@@ -17,21 +17,14 @@ from stopline.service.demo.helpdesk import HelpDesk
 from stopline.service.demo.replay import replay
 from tests.support import manual
 from tests.support.events import plan, watching
-from tests.support.manual import blocks
+from tests.support.manual import blocks, shape
 from tests.support.services import STOPLINE, TOKEN, environment, eventually
-
-
-def shape(text):
-    """The demo runs on the clock, so its figures may differ from the page's."""
-    return re.sub(r"[+-]?\d[\d,.e+-]*", "9", " ".join(text.split()))
 
 
 def follow(page, directory, compared_as=lambda text: " ".join(text.split()), **variables):
     """Runs each `$` line, which must exit as its comment says and print what follows it."""
     variables["PATH"] = f"{Path(STOPLINE).parent}{os.pathsep}{os.environ['PATH']}"
-    steps = re.split(r"^\$ ", "".join(blocks(page, "console")), flags=re.MULTILINE)[1:]
-    assert steps
-    for command, *shown in map(str.splitlines, steps):
+    for command, status, shown in manual.transcript(page):
         done = subprocess.run(
             ["bash", "-c", command],
             cwd=directory,
@@ -41,10 +34,9 @@ def follow(page, directory, compared_as=lambda text: " ".join(text.split()), **v
             text=True,
             timeout=600,
         )
-        status = re.search(r"# exits (\d)", command)
-        assert done.returncode == (int(status[1]) if status else 0), done.stdout
+        assert done.returncode == status, done.stdout
         for line in shown:
-            assert compared_as(line.strip("…")) in compared_as(done.stdout), command
+            assert compared_as(line) in compared_as(done.stdout), command
 
 
 @pytest.mark.slow
@@ -74,7 +66,7 @@ def test_the_demo_and_the_loop_from_its_halt_to_the_next_canary(tmp_path):
 
     try:
         url = eventually(announced, 600)[1]
-        follow("docs/diagnosis.md", tmp_path, shape, STOPLINE_URL=url, STOPLINE_TOKEN=TOKEN)
+        follow("docs/reports.md", tmp_path, shape, STOPLINE_URL=url, STOPLINE_TOKEN=TOKEN)
     finally:
         demo.terminate()
         demo.wait()
@@ -105,8 +97,9 @@ def test_a_replayed_request_goes_as_it_went_live():
 
 
 def test_references_name_every_metric_and_stage():
-    page = manual.page("docs/metrics.md")
+    page = manual.page("docs/plan.md#metrics")
     assert [name for name in EXAMPLE_NAMES if f"`{name.replace('@5', '@k')}`" not in page] == []
-    assert plan(watching() + "".join(blocks("docs/metrics.md", "toml"))).define("composite.quality")
-    page = manual.page("docs/diagnosis.md")
+    tables = "".join(blocks("docs/plan.md#metrics", "toml"))
+    assert plan(watching() + tables).define("composite.quality")
+    page = manual.page("docs/reports.md")
     assert [stage for stage in STAGES if f"| `{stage}` |" not in page] == []

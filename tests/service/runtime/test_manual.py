@@ -1,4 +1,4 @@
-"""The pages on operations, security and stored data say what the product does."""
+"""The page on operations says what the product does."""
 
 import re
 import shlex
@@ -18,11 +18,10 @@ from stopline.service.web import dependencies
 from stopline.service.web.api import events as route
 from tests.support.clickhouse_server import ClickHouseServer
 from tests.support.events import body, lines, plan_text, request
-from tests.test_docs import blocks, page, unmentioned
+from tests.support.manual import blocks, page
+from tests.test_docs import unmentioned
 
-OPERATIONS, SECURITY, STORAGE = (
-    f"docs/{name}.md" for name in ("operations", "security", "storage")
-)
+PAGE = "docs/operations.md"
 
 
 @pytest.mark.slow
@@ -32,7 +31,7 @@ def test_the_commands_work_as_written(serve):
     server.http.headers["Authorization"] = f"Bearer {token}"
     server.http.post("/v1/experiments", content=plan_text(id="my-canary")).raise_for_status()
     server.http.post("/v1/events", content=body([request("r", "u-4", experiment="my-canary")]))
-    for line in "".join(blocks(SECURITY, "sh") + blocks(STORAGE, "sh")).splitlines():
+    for line in "".join(blocks(PAGE, "sh")).splitlines():
         done = server.cli(*shlex.split(line)[1:])
         assert done.returncode == (3 if "analyze" in line else 0), done.stderr
 
@@ -40,7 +39,7 @@ def test_the_commands_work_as_written(serve):
 @pytest.mark.slow
 def test_the_grants_are_enough(tmp_path):
     server = ClickHouseServer(tmp_path, password="p")
-    server.grants = blocks(SECURITY, "sql")[0].split(" TO stopline;\n")[:-1]
+    server.grants = blocks(PAGE, "sql")[0].split(" TO stopline;\n")[:-1]
     with server, closing(Store.server(server.url())) as store, closing(Service(store)) as service:
         with pytest.raises(StoreError, match="ACCESS_DENIED"):
             store.execute("DROP TABLE log")
@@ -51,7 +50,7 @@ def test_the_grants_are_enough(tmp_path):
 
 
 def test_the_limits_are_the_real_ones():
-    stated = re.findall(r"^\| [^|]+ \| ([\d,]+)( [KM]iB)?", page(SECURITY), re.MULTILINE)
+    stated = re.findall(r"^\| [^|]+ \| ([\d,]+)( [KM]iB)?", page(PAGE), re.MULTILINE)
     scale = {"": 1, " KiB": 1 << 10, " MiB": 1 << 20}
     assert [int(number.replace(",", "")) * scale[unit] for number, unit in stated] == [
         *(route.MAX_BODY_BYTES, route.MAX_BODY_LINES, dependencies._MAX_JSON_BYTES),
@@ -68,7 +67,7 @@ def test_the_limits_are_the_real_ones():
 
 
 def test_every_table_and_role_is_described_and_the_urls_are_valid(store):
-    assert unmentioned([name for (name,) in store.rows("SHOW TABLES")], STORAGE) == []
-    assert unmentioned(PERMISSIONS, SECURITY) == []
-    single, sharded = (parse_address(blocks(name, "text")[0]) for name in (OPERATIONS, STORAGE))
+    assert unmentioned([name for (name,) in store.rows("SHOW TABLES")], PAGE) == []
+    assert unmentioned(PERMISSIONS, PAGE) == []
+    single, sharded = map(parse_address, blocks(PAGE, "text"))
     assert (single.timeout_seconds, sharded.shards) == (15, (("ch-2", 8123),))
