@@ -16,8 +16,9 @@ from benchmarks.speed.result import Result
 from tests.support.services import STOPLINE, environment
 
 
-class _Run(NamedTuple):
+class Run(NamedTuple):
     seconds: float
+    cpu_seconds: float
     gigabytes: float
     output: bytes
 
@@ -28,11 +29,11 @@ def analyze(directory: Path, scale: float) -> Iterator[Result]:
     with path.open("wb") as file:
         file.write(workload.access_events(time.time() - 86_400))
         file.writelines(workload.batches(events, time.time() - 20_000, 10_000))
-    ours = _run(STOPLINE, "analyze", plan, path, "--json")
+    ours = run(STOPLINE, "analyze", plan, path, "--json")
     script = Path(__file__).with_name("pandas_script.py")
     for reader, name in (("chunks", "pandas' own reader"), ("arrow", "pandas with Arrow's reader")):
-        theirs = _run(sys.executable, script, reader, path)
-        _check_same_answers(json.loads(ours.output), json.loads(theirs.output))
+        theirs = run(sys.executable, script, reader, path)
+        check_same_answers(json.loads(ours.output), json.loads(theirs.output))
         speed, memory = theirs.seconds / ours.seconds, ours.gigabytes / theirs.gigabytes
         yield Result(
             f"`analyze` on {events:,} events",
@@ -50,7 +51,7 @@ def analyze(directory: Path, scale: float) -> Iterator[Result]:
 
 def quick(directory: Path, scale: float) -> Iterator[Result]:
     def seconds(*command: str, **variables: str) -> float:
-        return median(_run(*command, **variables).seconds for _ in range(math.ceil(21 * scale)))
+        return median(run(*command, **variables).seconds for _ in range(math.ceil(21 * scale)))
 
     with harness.running(directory) as (_, remote):
         server = {"STOPLINE_URL": remote.url, "STOPLINE_TOKEN": remote.token}
@@ -65,20 +66,21 @@ def quick(directory: Path, scale: float) -> Iterator[Result]:
             )
 
 
-def _run(*command: str | Path, **variables: str) -> _Run:
+def run(*command: str | Path, **variables: str) -> Run:
     began = time.perf_counter()
     with subprocess.Popen(command, stdout=subprocess.PIPE, env=environment(**variables)) as child:
         output = child.stdout.read()
         _, status, usage = os.wait4(child.pid, 0)
     if os.waitstatus_to_exitcode(status) not in (0, 3):
         raise RuntimeError(f"{command} failed")
-    return _Run(time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e9, output)
+    seconds, cpu_seconds = time.perf_counter() - began, usage.ru_utime + usage.ru_stime
+    return Run(seconds, cpu_seconds, usage.ru_maxrss * 1024 / 1e9, output)
 
 
-def _check_same_answers(verdict: dict, answers: dict) -> None:
+def check_same_answers(verdict: dict, answers: dict) -> None:
     overall = {row["metric"]: row for row in verdict["comparisons"] if row["stratum"] is None}
     for metric, (difference, std_error) in answers.items():
         row = overall[metric]["exceedance"] or overall[metric]
         same = math.isclose(row["difference"], difference, abs_tol=std_error / 100)
         if not (same and math.isclose(row["std_error"], std_error, rel_tol=0.02)):
-            raise RuntimeError(f"{metric}: pandas has {difference} ± {std_error}, not {row}")
+            raise RuntimeError(f"{metric}: the script has {difference} ± {std_error}, not {row}")

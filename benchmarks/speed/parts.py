@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import commands, crowded, halt, ingest, looks, permissions, soak
+from benchmarks.speed import commands, crowded, halt, ingest, looks, permissions, soak, tables
 from benchmarks.speed.result import Result
 
 PARTS = {
@@ -15,6 +15,8 @@ PARTS = {
     "crowded": crowded.run,
     "permissions": permissions.run,
     "analyze": commands.analyze,
+    "tables": tables.million,
+    "large-tables": tables.ten_million,
     "commands": commands.quick,
     "soak": soak.run,
 }
