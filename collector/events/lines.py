@@ -29,6 +29,18 @@ class Line(msgspec.Struct, frozen=True, gc=False):
     """
 
 
+Piece = Line | Iterable[Line]
+"""A reader may hand over many lines together, in a form that is quicker to store."""
+
+
+def each_line(pieces: Iterable[Piece]) -> Iterator[Line]:
+    for piece in pieces:
+        if isinstance(piece, Line):
+            yield piece
+        else:
+            yield from piece
+
+
 def sender_of(source: str) -> str:
     """A token or a topic, whichever partition the line was in."""
     return source.rpartition(":")[0] if source.startswith("kafka:") else source

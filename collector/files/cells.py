@@ -6,11 +6,14 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 import msgspec
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from stopline.analysis.critical.rules import RULES
 from stopline.analysis.text import nearest
 from stopline.collector.events.schema import MAX_NAME_LENGTH
 from stopline.collector.files.columns import folded
+from stopline.collector.files.convert import matching
 from stopline.collector.files.table import BadCell
 
 MISSING = frozenset(
@@ -27,6 +30,8 @@ _KIND_BY_FOLDED = {prefix + folded(kind): kind for kind in _KINDS for prefix in 
 _REWRITTEN_NUMBER = re.compile(
     r"-?(\d+[.,]0+|\d([.,]\d+)?[eE]\+\d+|\d[.,]\d+[eE]\d+|\d{1,3}([,\xa0\u202f]\d{3})+(\.0+)?)"
 )
+# It is no word for a gap and no formatted number, and holds no separator.
+_PLAIN_ID = r"(?:[\w/#-]*\d[\w/#-]*|[A-Za-z][\w/#.:@+-]{4,})"
 _QUOTED = r"""(?:'(?:[^'\\]|\\['"\\])*'|"(?:[^"\\]|\\['"\\])*")"""
 _ITEM = re.compile(rf"""{_QUOTED}|[^\s,'"\[\]{{}}]+""")
 _BRACKETED = re.compile(rf"[\[{{]\s*+(?:(?:{_ITEM.pattern})(?:[\s,]++|(?=[\]}}])))*+[\]}}]")
@@ -54,6 +59,10 @@ def identifier(cell: str) -> str | None:
         )
     # ="042" is how an export keeps a spreadsheet from dropping the zero.
     return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+
+
+def plain_ids(column: pa.Array) -> pa.Array:
+    return matching(column, _PLAIN_ID)
 
 
 def user(cell: str) -> str:
@@ -124,6 +133,14 @@ class IdList:
         except BadCell as bad:
             # Whichever reading was meant, a denied document in it must still halt.
             raise BadCell(bad.remedy, every_reading(cell)) from None
+
+    def plain(self, column: pa.Array) -> pa.Array:
+        if pa.types.is_list(column.type) and not column.flatten().null_count:
+            return column.cast(pa.list_(pa.string()))
+        lists = pc.split_pattern(matching(column, rf"{_PLAIN_ID}(\|{_PLAIN_ID})*"), "|")
+        if len(lists.flatten()) > len(lists) - lists.null_count:
+            self.separators.add("|")
+        return lists
 
     def _bare(self, cell: str) -> list[str]:
         separators = [mark for mark in "|;\n" if mark in cell]

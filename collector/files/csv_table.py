@@ -1,14 +1,18 @@
-"""CSV and TSV: finding the header and the delimiter, and cutting lines into cells."""
+"""CSV and TSV: finding the header and the delimiter, and cutting lines into columns."""
 
 import csv
 import io
 import re
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Generator, Iterator, Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import chain, islice
-from typing import NamedTuple
+from typing import NamedTuple, TextIO
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.plan.model import Plan
@@ -16,10 +20,11 @@ from stopline.analysis.text import count, quote
 from stopline.collector.events.lines import MAX_LINE_BYTES
 from stopline.collector.files.columns import Fields
 from stopline.collector.files.source import Source
-from stopline.collector.files.table import DecimalHabit, Row
+from stopline.collector.files.table import Batch, Row, Table
 
 MAX_HEADER_LINE = 50
 MAX_ROW_LINES = 1_000
+BLOCK_CHARACTERS = 4 << 20
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_ROWS = 100
@@ -49,17 +54,17 @@ class NoHeaderError(UserError):
     pass
 
 
-class DelimitedTable:
+class DelimitedTable(Table):
     def __init__(self, source: Source, layout: Layout, notes: list[str]) -> None:
         self._source, self._layout = source, layout
-        with closing(self._text_lines()) as lines:
-            top = list(islice(lines, MAX_HEADER_LINE))
+        with self._text() as text:
+            top = list(islice(_lines(text), MAX_HEADER_LINE))
         start, self._delimiter, cells = self._find_header(top)
         self.header = [cell.strip() for cell in cells]
         while not self.header[-1]:
             self.header.pop()
         self.header_place = f"{source.name}:{start + 1}"
-        self.decimal_habit: DecimalHabit = "unknown" if self._delimiter == ";" else "likely_point"
+        self.decimal_habit = "unknown" if self._delimiter == ";" else "likely_point"
         self._header_end = start + 1 + "".join(cells).count("\n")
         self._check_preamble(top[:start], notes)
         self._most_cells = self._usual_width(len(cells))
@@ -69,15 +74,57 @@ class DelimitedTable:
                 f"dropped; if a cell holds {quote(self._delimiter)}, put quotes around it"
             )
 
-    def rows(self, columns: Collection[int]) -> Iterator[Row]:
-        width, most = len(self.header), self._most_cells
-        for row in self._records():
-            number, cells, problem = row
-            found = len(cells)
-            if found == width or problem or (width < found <= most and not _any(cells[width:])):
-                yield row
-            else:
-                yield number, cells, self._misfit(found)
+    def batches(self, columns: Collection[int]) -> Iterator[Batch]:
+        number = self._header_end
+        with self._text(number) as text:
+            lines = _lines(text)
+            while block := text.read(BLOCK_CHARACTERS) + next(lines, ""):
+                if batch := self._regular(number, block):
+                    number += len(batch.numbers)
+                else:
+                    ahead, rows = deque(_lines(io.StringIO(block))), []
+                    records = self._records(number, ahead, lines)
+                    while ahead:
+                        rows.append(next(records))
+                    batch = self._batch_of(rows)
+                    number = rows[-1][0] + "".join(rows[-1][1]).count("\n")
+                yield batch
+
+    def _regular(self, number: int, block: str) -> Batch | None:
+        """Arrow's reading, if each line is a row of the usual width and no quote is in doubt."""
+        if '"' in block and re.search(rf'(?m)(^|{re.escape(self._delimiter)}) +"', block):
+            return None
+        names, width = list(map(str, range(self._most_cells))), len(self.header)
+        # A quote that the last line leaves open swallows this row, and so shows.
+        data = (block.removesuffix("\n") + "\n" + self._delimiter.join(names) + "\n").encode()
+        ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
+        with suppress(ValueError):
+            table = pyarrow.csv.read_csv(
+                pa.BufferReader(data),
+                pyarrow.csv.ReadOptions(
+                    use_threads=False, block_size=len(data), column_names=names
+                ),
+                pyarrow.csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
+                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            )
+            columns = [each.chunk(0)[:-1] for each in table.columns]
+            if (
+                len(columns[0]) == len(ends) - 1
+                and np.diff(ends, prepend=0).max() < MAX_LINE_BYTES
+                and all(pc.all(pc.equal(each, "")).as_py() for each in columns[width:])
+            ):
+                return Batch(number + np.arange(1, len(ends)), columns[:width], {})
+        return None
+
+    def _batch_of(self, rows: list[Row]) -> Batch:
+        width, misfits = len(self.header), dict[int, Row]()
+        for number, cells, problem in rows:
+            if problem or not width <= len(cells) <= self._most_cells or _any(cells[width:]):
+                misfits[number] = number, cells[:], problem or self._misfit(len(cells))
+                cells += [""] * width
+        columns = islice(zip(*(row[1] for row in rows), strict=False), width)
+        numbers = np.array([row[0] for row in rows])
+        return Batch(numbers, [pa.array(each, pa.string()) for each in columns], misfits)
 
     def _misfit(self, found: int) -> str:
         remedy = "give each column a cell, even an empty one, and close every quote"
@@ -85,24 +132,21 @@ class DelimitedTable:
             remedy = f"put quotes around a cell that holds {quote(self._delimiter)}"
         return f"the row has {count(found, 'cell')} and the header {len(self.header)}; {remedy}"
 
-    def _text_lines(self) -> Generator[str, None, None]:
-        """Each physical line. One over the limit is cut to a character more than the limit."""
-        number = 0
-        with self._source.open() as stream:
-            text = io.TextIOWrapper(stream, encoding="utf-8-sig")
-            read = partial(text.readline, MAX_LINE_BYTES + 1)
-            try:
-                for line in iter(read, ""):
-                    yield line
-                    while line and line[-1] != "\n":
-                        line = read()
-                    number += 1
-            except UnicodeDecodeError as error:
-                number += 1 + error.object[: error.start].count(b"\n")
-                raise UserError(
-                    f"{self._source.name}:{number}: byte 0x{error.object[error.start]:02X} is not "
-                    'UTF-8; save the file as UTF-8 (in Excel, "CSV UTF-8")'
-                ) from None
+    @contextmanager
+    def _text(self, skipped_lines: int = 0) -> Iterator[TextIO]:
+        try:
+            with self._source.open() as stream:
+                text = io.TextIOWrapper(stream, encoding="utf-8-sig")
+                deque(islice(_lines(text), skipped_lines), 0)
+                yield text
+        except UnicodeDecodeError as error:
+            with self._source.open() as stream:
+                lines = enumerate(io.TextIOWrapper(stream, "utf-8", "surrogateescape"), 1)
+                number = next(n for n, line in lines if re.search("[\udc80-\udcff]", line))
+            raise UserError(
+                f"{self._source.name}:{number}: byte 0x{error.object[error.start]:02X} is not "
+                'UTF-8; save the file as UTF-8 (in Excel, "CSV UTF-8")'
+            ) from None
 
     def _find_header(self, top: list[str]) -> tuple[int, str, list[str]]:
         """The line, and the delimiter, that name the most fields."""
@@ -148,7 +192,8 @@ class DelimitedTable:
 
         In a lone row, an extra empty cell means that an unquoted delimiter shifted the others.
         """
-        with closing(self._records()) as records:
+        with self._text(self._header_end) as text:
+            records = self._records(self._header_end, deque(), _lines(text))
             sample = [row for row in islice(records, _SAMPLE_ROWS) if _any(row[1])]
         usual = max(Counter(len(row[1]) for row in sample).most_common(1), default=(0, 0))[0]
         for number, cells, problem in sample:
@@ -159,22 +204,18 @@ class DelimitedTable:
                 )
         return max(usual, header_cells)
 
-    def _records(self) -> Generator[Row, None, None]:
-        delimiter, number = self._delimiter, self._header_end
-        ahead: deque[str] = deque()
-        with closing(self._text_lines()) as text:
-            lines = islice(text, number, None)
-            while line := ahead.popleft() if ahead else next(lines, ""):
-                number += 1
-                if len(line) > MAX_LINE_BYTES and line[-1] != "\n":
-                    yield number, self._split_blindly(line), _TOO_LONG
-                elif '"' not in line:
-                    yield number, line.rstrip("\n").split(delimiter), None
-                elif cells := self._quoted(line, ahead, lines):
-                    yield number, cells, None
-                    number += "".join(cells).count("\n")
-                else:
-                    yield number, self._split_blindly(line), _UNCLOSED
+    def _records(self, number: int, ahead: deque[str], lines: Iterator[str]) -> Iterator[Row]:
+        while line := ahead.popleft() if ahead else next(lines, ""):
+            number += 1
+            if len(line) > MAX_LINE_BYTES and line[-1] != "\n":
+                yield number, self._split_blindly(line), _TOO_LONG
+            elif '"' not in line:
+                yield number, line.rstrip("\n").split(self._delimiter), None
+            elif cells := self._quoted(line, ahead, lines):
+                yield number, cells, None
+                number += "".join(cells).count("\n")
+            else:
+                yield number, self._split_blindly(line), _UNCLOSED
 
     def _quoted(self, first: str, ahead: deque[str], lines: Iterator[str]) -> list[str] | None:
         """The cells of a row with quotes, or None, with its further lines put back in `ahead`."""
@@ -203,6 +244,14 @@ class DelimitedTable:
             pass
         ahead.extendleft(reversed(taken))
         return None
+
+
+def _lines(text: TextIO) -> Iterator[str]:
+    """Each physical line. One over the limit is cut to a character more than the limit."""
+    while rest := (line := text.readline(MAX_LINE_BYTES + 1)):
+        while rest and rest[-1] != "\n":
+            rest = text.readline(MAX_LINE_BYTES)
+        yield line
 
 
 def _reader(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:

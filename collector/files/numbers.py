@@ -8,9 +8,13 @@ from itertools import islice
 from statistics import median
 from typing import Literal
 
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from stopline.collector.events.grades import GRADES
 from stopline.collector.events.schema import MAX_AMOUNT
 from stopline.collector.files.cells import MISSING, NO, YES
+from stopline.collector.files.convert import matching, where
 from stopline.collector.files.table import BadCell, BadColumn, Table
 
 Kind = Literal["flag", "share", "score", "cost", "count", "latency"]
@@ -64,19 +68,40 @@ class NumberColumn:
             raise BadCell(self._remedy)
         return value
 
+    def plain(self, column: pa.Array) -> pa.Array:
+        if self._kind == "flag":
+            return matching(column, "[01]").cast(pa.float64())
+        if not pa.types.is_floating(column.type):
+            column = self._with_points(column)
+        values = column.cast(pa.float64())
+        is_high_enough = pc.greater_equal(values, self._low)
+        return where(pc.and_(is_high_enough, pc.less_equal(values, self._high)), values)
+
+    def _with_points(self, column: pa.Array) -> pa.Array:
+        """Digits with at most a decimal mark. Before three places, the file must show it to be."""
+        numbers = r"-?\d{1,15}([.,](\d\d?|\d{4,20}))?|-?(0|\d{4,15})[.,]\d{3}"
+        found = matching(column, numbers)
+        for mark in ".," if found.null_count else "":
+            either_way = matching(column, rf"-?[1-9]\d{{0,2}}[{mark}]\d{{3}}")
+            with suppress(BadColumn):
+                if either_way.null_count < len(column) and self._decimal_mark(mark) == mark:
+                    found = found.fill_null(either_way)
+        return pc.replace_substring(found, ",", ".")
+
     def _formatted(self, cell: str) -> float:
         digits, percent = _digits(cell), cell.endswith("%")
         marks = _possible_marks(digits)
         if not marks or (percent and not self._words):
             raise BadCell(self._remedy)
         mark = marks[0]
-        # No share is in the thousands, whatever the rest of its column looks like.
         if _EITHER_WAY.fullmatch(digits):
-            mark = digits[-4] if self._high == 1 else self._decimal_mark(digits[-4])
+            mark = self._decimal_mark(digits[-4])
         plain = re.sub(rf"[^\de+\-{mark}]", "", digits).replace(",", ".")
         return float(plain) / (100 if percent else 1)
 
     def _decimal_mark(self, written: str) -> str:
+        if self._high == 1:  # no share is in the thousands, whatever its column looks like
+            return written
         if self._kind == "count":  # which has no decimals
             return "," if written == "." else "."
         habit = self._table.decimal_habit
@@ -121,6 +146,10 @@ class LatencyColumn(NumberColumn):
         if value is None or self._unit == 1 or cell.rstrip().lower().endswith("ms"):
             return value
         return round(value * self._unit, 6)
+
+    def plain(self, column: pa.Array) -> pa.Array:
+        values = super().plain(column)
+        return values if self._unit == 1 else pc.round(pc.multiply(values, self._unit), 6)
 
     def typical(self) -> float | None:
         """The median of the first values that are above 0, and that give no unit themselves."""

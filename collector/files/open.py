@@ -6,17 +6,17 @@ from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from stopline.analysis.diagnosis.review import CHECK
 from stopline.analysis.errors import UserError
 from stopline.analysis.plan.model import Plan
-from stopline.collector.events.lines import Line
-from stopline.collector.files import json_lines, review_sheet
-from stopline.collector.files.csv_table import DelimitedTable, Layout, NoHeaderError
-from stopline.collector.files.parquet_table import ParquetTable
-from stopline.collector.files.rows import RowReader
+from stopline.collector.events.lines import Line, Piece, each_line
+from stopline.collector.files import json_lines
 from stopline.collector.files.source import Source
-from stopline.collector.files.table import Table
+
+if TYPE_CHECKING:
+    from stopline.collector.files.table import Table
 
 _HEAD_BYTES = 65_536
 _JSON_SUFFIXES = {".json", ".jsonl", ".ndjson"}
@@ -45,41 +45,38 @@ class EventFile:
         self._plan = plan
         self._source = Source(path)
         self.size = self._source.size
-        self._parquet: ParquetTable | None = None
         self._finished = False
 
     @property
     def position(self) -> int:
-        if self._finished:
-            return self.size
-        if self._parquet:
-            return int(self.size * self._parquet.share_read)
-        return self._source.position
+        return self.size if self._finished else self._source.position
 
     @property
     def sha256(self) -> str:
         return self._source.sha256
 
     def lines(self) -> Iterator[Line]:
+        return each_line(self.pieces())
+
+    def pieces(self) -> Iterator[Piece]:
+        """Its lines, or a table's batches of rows."""
         self.notes.clear()
         self.refusals.clear()
         self._finished = False
-        lines = iter(self._read())
-        first = next(lines, None)
+        pieces = iter(self._read())
+        first = next(pieces, None)
         if first is not None:
             yield first
         elif not self.refusals:
             raise self._refusal("it holds no events or rows; check the export that made it")
-        yield from lines
+        yield from pieces
         self._finished = True
 
-    def _read(self) -> Iterable[Line]:
+    def _read(self) -> Iterable[Piece]:
         with self._source.open() as stream:
             head = stream.read(_HEAD_BYTES)
         if head.startswith(b"PAR1"):
-            plan = self._table_plan()
-            self._parquet = ParquetTable(self._source)
-            return self._requests(self._parquet, plan)
+            return self._table(is_parquet=True)
         text = self._text(head)
         if re.match(rb"\[\s*[{\]]", text):
             return json_lines.read_array(self._source)
@@ -91,21 +88,29 @@ class EventFile:
         suffix = Path(self.path.name.lower().removesuffix(".gz")).suffix
         if not text or suffix in _JSON_SUFFIXES or re.match(rb'\{\s*"', text):
             return json_lines.read_lines(self._source)
-        with suppress(NoHeaderError):
-            return self._reviews(DelimitedTable(self._source, review_sheet.LAYOUT, self.notes))
-        plan = self._table_plan()
-        table = DelimitedTable(self._source, Layout.of_requests(plan), self.notes)
-        return self._requests(table, plan)
+        return self._table(is_parquet=False)
 
-    def _requests(self, table: Table, plan: Plan) -> Iterable[Line]:
+    def _table(self, *, is_parquet: bool) -> Iterable[Piece]:
+        # Imported late, as JSON needs no Arrow.
+        from stopline.collector.files import review_sheet
+        from stopline.collector.files.csv_table import DelimitedTable, Layout, NoHeaderError
+        from stopline.collector.files.parquet_table import ParquetTable
+        from stopline.collector.files.rows import RowReader
+
+        source, notes = self._source, self.notes
+        if is_parquet:
+            plan = self._table_plan()
+            table: Table = ParquetTable(source)
+        else:
+            with suppress(NoHeaderError):
+                table = DelimitedTable(source, review_sheet.LAYOUT, notes)
+                # The clock of the machine that saved it may be ahead.
+                self.reviewed_at = saved = max(0, min(self.path.stat().st_mtime, time.time()))
+                return review_sheet.SheetReader(source, table, saved, notes, self.refusals).lines()
+            plan = self._table_plan()
+            table = DelimitedTable(source, Layout.of_requests(plan), notes)
         review_sheet.refuse_damaged_sheet(table, plan)
-        return RowReader(self._source, table, plan, self.notes).lines()
-
-    def _reviews(self, table: Table) -> Iterable[Line]:
-        # The clock of the machine that saved it may be ahead.
-        self.reviewed_at = saved_at = max(0, min(self.path.stat().st_mtime, time.time()))
-        reader = review_sheet.SheetReader(self._source, table, saved_at, self.notes, self.refusals)
-        return reader.lines()
+        return RowReader(source, table, plan, notes).batches()
 
     def _text(self, head: bytes) -> bytes:
         for signatures, problem in _OTHER_FORMATS.items():

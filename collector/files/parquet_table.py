@@ -1,112 +1,80 @@
-"""Parquet. Values become the text that a clean CSV would hold, so that one reader serves both."""
+"""Parquet. Floats, times and lists of text keep their types, and all else becomes text."""
 
-import json
-import math
 import shutil
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
-from datetime import timedelta
-from itertools import repeat
-from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.text import printable
 from stopline.collector.files.source import Source
-from stopline.collector.files.table import DecimalHabit, Row
+from stopline.collector.files.table import Batch, Table, texts
 
-_BATCH_ROWS = 8_192
+BATCH_ROWS = 50_000
+
 _BUFFER_BYTES = 2**20
-_EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}
+_AS_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.null())
 
 
-class ParquetTable:
-    decimal_habit: DecimalHabit = "point"
+class ParquetTable(Table):
+    decimal_habit = "point"
 
     def __init__(self, source: Source) -> None:
         self._source = source
         self.header_place = source.name
-        self.share_read = 0.0
         with self._open() as file:
             # A struct is as many columns as it has fields: `latency_ms.total`.
             flat = [(top.name, part.name) for top in file.schema_arrow for part in top.flatten()]
         self._parents = [parent for parent, _ in flat]
         self.header = [name for _, name in flat]
 
-    def rows(self, columns: Collection[int]) -> Iterator[Row]:
-        import pyarrow
-
-        number = 0
-        parents = sorted({self._parents[index] for index in columns})
+    def batches(self, columns: Collection[int]) -> Iterator[Batch]:
+        read, parents = 0, sorted({self._parents[index] for index in columns})
         with self._open() as file:
-            for batch in file.iter_batches(_BATCH_ROWS, columns=parents):
-                flat = pyarrow.Table.from_batches([batch]).flatten()
-                texts = (
-                    _texts(flat[name]) if index in columns else repeat("", len(batch))
+            for batch in file.iter_batches(BATCH_ROWS, columns=parents, use_threads=False):
+                flat, blank = pa.Table.from_batches([batch]).flatten(), pa.repeat("", len(batch))
+                cells = [
+                    _simplest(flat[name].chunk(0)) if index in columns else blank
                     for index, name in enumerate(self.header)
-                )
-                for cells in zip(*texts, strict=True):
-                    number += 1
-                    yield number, list(cells), None
-                self.share_read = number / file.metadata.num_rows
+                ]
+                self._source.share_read = read / file.metadata.num_rows
+                yield Batch(read + 1 + np.arange(len(batch)), cells, {})
+                read += len(batch)
 
     @contextmanager
-    def _open(self) -> Iterator[Any]:
-        # Imported late, as it is slow to load and most files are not Parquet.
-        import pyarrow
-        import pyarrow.parquet
-
+    def _open(self) -> Iterator[pq.ParquetFile]:
         with ExitStack() as stack:
-            stream: Any = stack.enter_context(self._source.open())
+            stream: pa.NativeFile = stack.enter_context(self._source.open())
             if self._source.gzipped:
                 packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(packed, stream)
             try:
-                yield pyarrow.parquet.ParquetFile(
-                    stream, buffer_size=_BUFFER_BYTES, pre_buffer=False
-                )
-            except (pyarrow.ArrowException, OSError, ValueError, OverflowError) as error:
+                yield pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
+            except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
                 raise UserError(
                     f"{self._source.name}: the Parquet data is cut short or damaged "
                     f"({printable(str(error)[:100])}); copy or export the file again"
                 ) from None
 
 
-def _texts(column: Any) -> list[str]:
-    import pyarrow
-    from pyarrow import types
-
+def _simplest(column: pa.Array) -> pa.Array:
     kind = column.type
     if types.is_dictionary(kind):
-        return _texts(column.cast(kind.value_type))
+        return _simplest(column.cast(kind.value_type))
+    column.validate(full=True)  # Arrow does not check that text is UTF-8
+    if kind in _AS_TEXT or types.is_integer(kind):
+        return column.cast(pa.string()).fill_null("")
     if types.is_timestamp(kind):
-        in_microseconds = pyarrow.timestamp("us", "UTC" if kind.tz else None)
-        column = column.cast(in_microseconds, safe=False).cast(pyarrow.string())
-    elif types.is_duration(kind):
-        column = column.cast(pyarrow.duration("us"), safe=False)
-    elif types.is_floating(kind):
-        exact_below = _EXACT_BELOW[kind.bit_width]
-        return [_float_text(value, exact_below) for value in column.to_pylist()]
-    return [value if type(value) is str else _text(value) for value in column.to_pylist()]
-
-
-def _float_text(value: float | None, exact_below: int) -> str:
-    """A whole number can be an id, unless digits were lost: then its exponent has it refused."""
-    if value is None or math.isnan(value):
-        return ""
-    if abs(value) >= exact_below:
-        return f"{value:.16e}"
-    return str(int(value)) if value.is_integer() else repr(value)
-
-
-def _text(value: object) -> str:
-    match value:
-        case None:
-            return ""
-        case bytes():
-            return value.decode(errors="backslashreplace")
-        case timedelta():
-            return f"{value / timedelta(milliseconds=1)} ms"
-        case bool() | list() | dict():
-            return json.dumps(value, ensure_ascii=False, default=_text)
-    return str(value)
+        return column.cast(pa.timestamp("us", "UTC" if kind.tz else None), safe=False)
+    if types.is_floating(kind) or kind == pa.list_(pa.string()):
+        return column
+    if kind == pa.large_list(pa.large_string()):  # as polars writes a list
+        return column.cast(pa.list_(pa.string()))
+    if types.is_duration(kind):
+        column = column.cast(pa.duration("us"), safe=False)
+    return pa.array(texts(column), pa.string())

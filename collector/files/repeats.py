@@ -1,34 +1,43 @@
 """Rows that share a request id and differ. They count once, which may not be what was meant."""
 
-from array import array
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from stopline.analysis.text import count
+from stopline.collector.events.table_rows import TableRows
 
 
 class Repeats:
-    """Keeps hashes alone, 24 bytes a row, so that a table of any length still streams."""
+    """Keeps 16 bytes a row, and has the rows whose ids repeat read again."""
 
     def __init__(self) -> None:
-        self._rows = array("q")
+        self._lines, self._ids = [np.empty(0, np.int64)], [np.empty(0, np.int64)]
 
-    def add(self, line: int, request_id: str, event: bytes) -> None:
-        self._rows.extend((line, hash(request_id), hash(event)))
+    def add(self, rows: TableRows) -> None:
+        is_final = np.asarray(pc.not_equal(rows.columns["status", ""], "started"))
+        ids = rows.columns["request_id", ""].to_numpy(zero_copy_only=False)[is_final]
+        self._ids.append(np.fromiter(map(hash, ids), np.int64, len(ids)))
+        self._lines.append(rows.numbers[is_final])
 
-    def note(self) -> str | None:
-        if not self._rows:
+    def note(self, read: Callable[[NDArray[np.int64]], Iterable[TableRows]]) -> str | None:
+        ordered = np.sort(np.concatenate(self._ids))
+        if not len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
             return None
-        import numpy as np  # which `stopline send` otherwise starts without
-
-        lines, ids, events = np.frombuffer(self._rows, np.int64).reshape(-1, 3).T
-        order = np.argsort(ids, kind="stable")
-        earlier, later = order[:-1], order[1:]
-        differ = (ids[earlier] == ids[later]) & (events[earlier] != events[later])
-        if not differ.any():
+        last: dict[str, tuple[int, int]] = {}
+        differ: dict[str, str] = {}
+        for rows in read(np.concatenate(self._lines)[np.isin(np.concatenate(self._ids), shared)]):
+            for id_, line in zip(rows.columns["request_id", ""].to_pylist(), rows, strict=True):
+                number, content = last.get(id_) or (0, hash(line.json))
+                if content != hash(line.json):
+                    differ.setdefault(id_, f"{number} and {line.number}")
+                last[id_] = line.number, hash(line.json)
+        if not differ:
             return None
-        earlier, later = earlier[differ], later[differ]
-        first = later.argmin()
         return (
-            f"rows that differ share {count(len(np.unique(ids[later])), 'request_id')}, first on "
-            f"lines {lines[earlier[first]]} and {lines[later[first]]}; each id counts as one "
-            "request, so if they are separate requests, rename that column"
+            f"rows that differ share {count(len(differ), 'request_id')}, first on lines "
+            f"{next(iter(differ.values()))}; each id counts as one request, so if they are "
+            "separate requests, rename that column"
         )

@@ -1,212 +1,161 @@
-"""From each row of a table to a request event, and a violation if the row reports one."""
+"""From a table's columns to requests. Only a row that is not plainly one is looked at by itself."""
 
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, cast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import msgspec
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.text import count, printable, quote
-from stopline.collector.events.grades import is_graded
 from stopline.collector.events.lines import Line
 from stopline.collector.events.schema import EVENT_TYPES, NO_TIME
+from stopline.collector.events.table_rows import TableRows
 from stopline.collector.files import cells as read
 from stopline.collector.files import statuses
-from stopline.collector.files.columns import IN_ONE_CELL, REQUEST_FIELDS, Fields, folded
-from stopline.collector.files.numbers import Kind, LatencyColumn, NumberColumn
+from stopline.collector.files.columns import IN_ONE_CELL, Fields, folded
+from stopline.collector.files.convert import Reader, convert, matching
+from stopline.collector.files.readers import MAY_LEAK, place_of, reader_of
 from stopline.collector.files.repeats import Repeats
 from stopline.collector.files.source import Source
-from stopline.collector.files.table import BadCell, BadColumn, Table
-from stopline.collector.files.times import TimeColumn
+from stopline.collector.files.table import BadCell, BadColumn, Batch, Row, Table
 
 Event = dict[str, Any]
-CellReader = Callable[[str], object]
 
 _encode = msgspec.json.Encoder().encode
-_TOTALS = frozenset({"total", "totals", "subtotal", "grand total"})
+_TOTALS = ("total", "totals", "subtotal", "grand total")
 _SUMMARY = re.compile(r"(.* )?(sub)?totals?:?|(sum|average|mean|count):?", re.I)
 _REMARK = re.compile(r"#.*|\(\d+ rows?\)|[-+=| ]+|\x1a")
-_OTHER_EVENTS = EVENT_TYPES.keys() - {"request"}
-_MAY_LEAK = ("context", "cited")
+_STARTS_A_REQUEST = r"[\w.:-]*\d[\w.:+-]*"  # and no total or remark
 _MOST_NAMES_IN_NOTE = 30
-_FAR_BELOW = 100
-_UNITS = ("_s", "_ms")
+
+
+class _Problem(NamedTuple):
+    field: str
+    column: int
+    bad: BadCell | BadColumn
 
 
 class RowReader:
     def __init__(self, source: Source, table: Table, plan: Plan, notes: list[str]) -> None:
         self._source, self._table, self._plan, self._notes = source, table, plan, notes
-        self._fields = Fields(plan)
-        self._columns = self._fields.columns(table.header, table.header_place)
-        self._id_prefix = f"{printable(source.path.name)[:200]}@{source.sha256[:8]}:"
-        self._strata = read.Stratum(plan.stratum_names)
-        self._lists = {
-            n: read.IdList() for n, field in IN_ONE_CELL.items() if field.shape == "list"
-        }
-        self._readers = [
-            (field, index, self._reader(field), *self._place(field))
-            for field, index in self._columns.items()
-            if field != "violation"
-        ]
-        self._has_status = not self._columns.keys().isdisjoint({"status", "failure", "abstained"})
+        fields = Fields(plan)
+        self._columns = columns = fields.columns(table.header, table.header_place)
+        self._readers = {field: reader_of(field, fields, table, columns) for field in columns}
         self._type_columns = [
             index
             for index, name in enumerate(table.header)
-            if folded(name) in ("type", "event", "eventtype")
-            and index not in self._columns.values()
+            if folded(name) in ("type", "event", "eventtype") and index not in columns.values()
         ]
+        self._used = {*columns.values(), *self._type_columns}
         self._skipped = self._first_skipped = self._unstamped = 0
         self._seen_violation = False
         self._repeats = Repeats()
 
-    def lines(self) -> Iterator[Line]:
-        reports_violations, has_ids = "violation" in self._columns, "request_id" in self._columns
-        for number, cells, misfit in self._table.rows(
-            {*self._columns.values(), *self._type_columns}
-        ):
-            if misfit:
-                event, error = self._misfit_request(number, cells), misfit
-            else:
-                event, error = self._request(number, cells)
-            if error or "arms" not in event or cells[0].lower() in _TOTALS:
-                if self._is_no_request(number, cells, event):
-                    continue
-                if not error and cells[0].lower() in _TOTALS:
-                    error = f"the row starts with {quote(cells[0])}; remove rows of totals"
-                self._unstamped += not (error or self._plan.trial)
-            encoded = _encode(event)
-            if has_ids and not error and event["status"] != "started":
-                self._repeats.add(number, event["request_id"], encoded)
-            yield Line(number, encoded, error or None)
-            if reports_violations and (kind := self._violation_kind(cells, bool(misfit))):
-                self._seen_violation = True
-                yield Line(number, _encode(_violation(kind, event)))
+    def batches(self) -> Iterator[TableRows]:
+        for batch in self._table.batches(self._used):
+            requests, problems, violations = self._requests(batch)
+            is_kept, lines = np.ones(len(batch.numbers), bool), list[Line]()
+            odd = self._odd_rows(batch, requests, [*problems, *violations])
+            for row, cells, event in zip(
+                odd.tolist(), batch.take(odd).rows(), requests.take(odd).events(), strict=True
+            ):
+                is_kept[row] = self._examine(cells, event, problems.get(row), lines)
+            if not is_kept.all():
+                requests = requests.take(np.flatnonzero(is_kept))
+            if "request_id" in self._columns:
+                self._repeats.add(requests)
+            if not self._plan.trial:
+                self._unstamped += requests.columns["arms", self._plan.id].null_count
+            if lines or is_kept.any():
+                yield replace(requests, others=lines)
         self._notes += self._closing_notes()
 
-    def _reader(self, field: str) -> CellReader:
-        plan, index = self._plan, self._columns[field]
-        if kind := _number_kind(field):
-            numeric = {index for name, index in self._columns.items() if _number_kind(name)}
-            if kind == "latency":
-                return self._latency_reader(field, numeric)
-            return NumberColumn(kind, self._table, index, numeric, graded=is_graded(field))
-        readers: dict[str, CellReader] = {
-            "arm": read.Choice(plan.arms),
-            "difficulty": self._strata,
-            **{n: read.Choice(each.choices) for n, each in IN_ONE_CELL.items() if each.choices},
-            "time": TimeColumn(plan.timezone, self._table, index),
-            "request_id": read.identifier,
-            "user": read.user,
-            "org": read.required_identifier if plan.unit == "org" else read.organisation,
-            **self._lists,
-        }
-        return readers.get(field, read.text)
-
-    def _latency_reader(self, field: str, numeric: set[int]) -> CellReader:
-        """Seconds that are read as milliseconds would pass any fixed limit."""
-        index = self._columns[field]
-        column = self._table.header[index]
-        unit = self._fields.milliseconds_in(field, column)
-        reader = LatencyColumn(self._table, index, numeric, unit or 1)
-        limits = [r.over_ms or r.baseline_ms for r in self._plan.rules if r.name == field]
-        limit = min(filter(None, limits), default=0)
-        if limit and not unit and (typical := reader.typical()) and typical < limit / _FAR_BELOW:
-            seconds, milliseconds = (f"{quote(field + end)} = {quote(column)}" for end in _UNITS)
-            raise UserError(
-                f"{self._table.header_place}: {quote(column)} is typically {typical:g} beside a "
-                f"limit of {limit:,g} ms, so it may be in seconds; give its unit under the plan's "
-                f"[columns], as {seconds} or {milliseconds}"
-            )
-        return reader
-
-    def _place(self, field: str) -> tuple[str | None, str]:
-        """The object within the event that a field goes in, if any, and its key."""
-        family, _, member = field.partition(".")
-        if field == "arm":
-            return "arms", self._plan.id
-        if field in REQUEST_FIELDS:
-            return None, field
-        if family in ("latency", "versions", "attributes", "tokens"):
-            return "latency_ms" if family == "latency" else family, member
-        return "outcomes", field
-
-    def _request(self, number: int, cells: list[str]) -> tuple[Event, str]:
-        """As much of the request as can be read, and the first reason to refuse it, or ""."""
+    def _requests(self, batch: Batch) -> tuple[TableRows, dict[int, _Problem], list[int]]:
+        """As much as can be read; each row's first problem; and the rows with a violation."""
+        size, values, found = len(batch.numbers), {}, list[tuple[int, _Problem]]()
         for index in self._type_columns:
-            self._check_type(number, index, cells[index])
-        event: Event = {"type": "request", "outcomes": {}}
-        error = ""
-        for field, index, reader, group, key in self._readers:
-            try:
-                value = reader(cells[index])
-            except BadCell as bad:
-                error = error or self._message(field, cells, bad.remedy)
-                # A guess at the groups could grant access, and so hide a leak.
-                value = bad.readable if field == "arm" else None
-                if field in _MAY_LEAK:  # the null stands for the documents that could not be read
-                    value = [*cast(list[str], bad.readable or []), None]
-            except BadColumn as bad:
-                message = self._message(field, cells, str(bad))
-                raise UserError(f"{self._source.name}:{number}: {message}") from None
-            if group is None:
-                if value is not None:
-                    event[key] = value
-            elif value is not None or group in ("outcomes", "latency_ms"):
-                event.setdefault(group, {})[key] = value
-        status_error = self._complete(number, cells, event)
-        return event, error or status_error
+            name, by_row = self._table.header[index], convert(batch.columns[index], _TYPE)[1]
+            found += ((row, _Problem(name, index, bad)) for row, bad in by_row.items())
+        for field, index in self._columns.items():
+            values[field], by_row = convert(batch.columns[index], self._readers[field])
+            found += ((row, _Problem(field, index, bad)) for row, bad in by_row.items())
+        for row, bad in statuses.settle(values, size).items():
+            found.append((row, _Problem(bad.field, self._columns[bad.field], bad)))
+        found.sort(key=lambda each: isinstance(each[1].bad, BadCell))
+        if (ids := values.get("request_id", pa.nulls(size, pa.string()))).null_count:
+            lines = pa.array(batch.numbers).cast(pa.string())
+            ids = ids.fill_null(pc.binary_join_element_wise(self._made_id(""), lines, ""))
+        values = {"user": ids, "time": pa.repeat(NO_TIME, size), **values, "request_id": ids}
+        kinds = values.pop("violation", pa.nulls(0))
+        columns = {place_of(field, self._plan.id): each for field, each in values.items()}
+        violations = np.flatnonzero(kinds.is_valid()).tolist()
+        return TableRows(batch.numbers, columns), dict(reversed(found)), violations
 
-    def _complete(self, number: int, cells: list[str], event: Event) -> str:
-        columns = self._columns
-        if "request_id" not in event:
-            event["request_id"] = f"{self._id_prefix}{number}"
-        if "user" not in columns:
-            event["user"] = event["request_id"]
-        if "time" not in columns:
-            event["time"] = NO_TIME
-        if not self._has_status:
-            event["status"] = "answered"
-            return ""
-        stated, expected = event.get("status"), event.get("expected_status")
-        try:
-            event["status"] = statuses.settle(
-                stated, "status" in columns, expected, event["outcomes"]
-            )
-        except statuses.BadStatus as bad:
-            return self._message(bad.field, cells, bad.remedy)
-        return ""
+    def _made_id(self, line: object) -> str:
+        return f"{printable(self._source.path.name)[:200]}@{self._source.sha256[:8]}:{line}"
 
-    def _misfit_request(self, number: int, cells: list[str]) -> Event:
-        """Cells that may have shifted say nothing about the whole file, but may show a leak."""
-        padded = cells + [""] * len(self._table.header)
-        try:
-            event = self._request(number, padded)[0]
-        except UserError:
-            event = {"type": "request", "request_id": f"{self._id_prefix}{number}"}
+    def _odd_rows(self, batch: Batch, requests: TableRows, known: list[int]) -> NDArray[np.intp]:
+        is_odd, first = np.isin(batch.numbers, list(batch.misfits)), batch.columns[0]
+        is_odd[known] = True
+        if first.type == pa.string():
+            is_odd |= np.asarray(pc.is_in(pc.ascii_lower(first), pa.array(_TOTALS)))
+        arms = requests.columns.get(("arms", self._plan.id))
+        if arms is None:  # then nothing refuses a second header
+            is_odd[:] = True
+        elif arms.null_count:
+            is_odd |= np.asarray(arms.is_null()) & matching(first, _STARTS_A_REQUEST).is_null()
+        return np.flatnonzero(is_odd)
+
+    def _examine(self, row: Row, event: Event, problem: _Problem | None, lines: list[Line]) -> bool:
+        """Whether it is a sound request. Its refusal and its violation go to `lines`."""
+        number, cells, misfit = row
+        error = misfit or (self._message(problem, cells) if problem else None)
+        if problem and isinstance(problem.bad, BadColumn):
+            if not misfit:
+                raise UserError(f"{self._source.name}:{number}: {error}")
+            # Cells that may have shifted say nothing about the whole file.
+            event = {"type": "request", "request_id": self._made_id(number)}
+        if misfit:
+            self._add_spilled(cells, event)
+        is_total = cells[0].lower() in _TOTALS
+        if (error or is_total or "arms" not in event) and self._is_no_request(number, cells, event):
+            return False
+        if is_total and not error:
+            error = f"the row starts with {quote(cells[0])}; remove rows of totals"
+        if error:
+            lines.append(Line(number, _encode(event), error))
+        if "violation" in self._columns and (kind := self._violation_kind(cells, bool(misfit))):
+            self._seen_violation = True
+            lines.append(Line(number, _encode(_violation(kind, event))))
+        return not error
+
+    def _add_spilled(self, cells: list[str], event: Event) -> None:
+        """A list with no quotes around it spills over as many cells as are too many."""
         surplus = len(cells) - len(self._table.header)
-        for field in _MAY_LEAK:
+        for field in MAY_LEAK:
             if (index := self._columns.get(field)) is not None:
-                # A list with no quotes around it spills over as many cells as are too many.
                 spill = "\n".join(cells[index : index + surplus + 1])
                 readable = read.every_reading(spill) if surplus > 0 else event.get(field) or []
                 event[field] = [*readable, None]
-        return event
 
-    def _message(self, field: str, cells: list[str], remedy: str) -> str:
-        index = self._columns[field]
+    def _message(self, problem: _Problem, cells: list[str]) -> str:
+        field, index, bad = problem
         column, cell = self._table.header[index], cells[index].strip()
         mapped = "" if folded(column) == folded(field) else f" (column {quote(column)})"
+        remedy = bad.remedy if isinstance(bad, BadCell) else bad
         return f"{printable(field)}{mapped} is {quote(cell) if cell else 'empty'}; {remedy}"
 
-    def _check_type(self, number: int, index: int, cell: str) -> None:
-        if cell.strip().lower() in _OTHER_EVENTS:
-            raise UserError(
-                f"{self._source.name}:{number}: {printable(self._table.header[index])} is "
-                f"{quote(cell)}; a table holds one request a row, so save an export of events as "
-                "JSON Lines, or rename this column if it means something else"
-            )
+    def _again(self, lines: NDArray[np.int64]) -> Iterator[TableRows]:
+        for batch in self._table.batches(self._used):
+            if len(rows := np.flatnonzero(np.isin(batch.numbers, lines))):
+                yield self._requests(batch.take(rows))[0]
 
     def _is_no_request(self, number: int, cells: list[str], event: Event) -> bool:
         """Whether the row is empty, the header again, a remark or a total."""
@@ -266,36 +215,35 @@ class RowReader:
         if self._skipped:
             rows = count(self._skipped, "row")
             yield f"skipped {rows} of totals or remarks, from line {self._first_skipped}"
-        if repeats := self._repeats.note():
+        if repeats := self._repeats.note(self._again):
             yield repeats
         if self._unstamped:
             yield f"{count(self._unstamped, 'row')} with no arm fed only the critical rules"
-        if self._plan.strata and self._strata.others:
-            labels = ", ".join(map(quote, sorted(self._strata.others)))
+        readers = {field: reader.cell for field, reader in self._readers.items()}
+        strata = readers.get("difficulty")
+        if self._plan.strata and isinstance(strata, read.Stratum) and strata.others:
+            labels = ", ".join(map(quote, sorted(strata.others)))
             yield f"difficulty labels that the plan lacks count as unlabelled: {labels}"
         if "difficulty" in columns and not self._plan.strata:
             yield "difficulty is not used, because the plan lists no strata"
         stages = [printable(field) for field in columns if field.startswith("latency.")]
         if stages and "latency.total" not in stages:
             yield f"latency.total is the sum of {', '.join(stages)}"
-        for field, reader in self._lists.items():
-            for separator in sorted(reader.separators):
-                yield f"{field} was split into ids at each {quote(separator)}"
+        for field in IN_ONE_CELL:
+            if isinstance(ids := readers.get(field), read.IdList):
+                for separator in sorted(ids.separators):
+                    yield f"{field} was split into ids at each {quote(separator)}"
 
 
-def _number_kind(field: str) -> Kind | None:
-    family = field.partition(".")[0]
-    if field in IN_ONE_CELL and IN_ONE_CELL[field].shape == "number" and field != "time":
-        return "cost"
-    if field in REQUEST_FIELDS or family in ("violation", "versions", "attributes"):
-        return None
-    if family == "tokens":
-        return "count"
-    if family == "latency":
-        return "latency"
-    if family in ("score", "composite"):
-        return "score"
-    return "flag" if field in ("failure", "abstained") else "share"
+def _refuse_other_event(cell: str) -> None:
+    if cell.strip().lower() in EVENT_TYPES.keys() - {"request"}:
+        raise BadColumn(
+            "a table holds one request a row, so save an export of events as JSON Lines, or "
+            "rename this column if it means something else"
+        )
+
+
+_TYPE = Reader(_refuse_other_event)
 
 
 def _violation(kind: str, request: Event) -> Event:

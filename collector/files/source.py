@@ -21,6 +21,8 @@ class Source:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.name = printable(str(path))
+        self.share_read: float | None = None
+        """Set by a reader that does not go through the bytes in order."""
         self._passes: list[BufferedReader] = []
         with self._explained():
             status = path.stat()
@@ -40,6 +42,8 @@ class Source:
     @property
     def position(self) -> int:
         """How far the oldest open pass has read. A progress bar's thread may ask at any time."""
+        if self.share_read is not None:
+            return int(self.size * self.share_read)
         with suppress(IndexError, ValueError, OSError):
             return os.lseek(self._passes[0].fileno(), 0, os.SEEK_CUR)
         return 0

@@ -1,5 +1,11 @@
 """A row's status, from its `status`, `failure` and `abstained` cells together."""
 
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
 from stopline.analysis.plan.metrics import FAILED
 from stopline.collector.files.table import BadCell
 
@@ -12,34 +18,44 @@ class BadStatus(BadCell):
         self.field = field
 
 
-def settle(
-    stated: str | None, has_column: bool, expected: str | None, outcomes: dict[str, float | None]
-) -> str:
-    """The status. Leaves `outcomes` unknown wherever they rest on an empty cell."""
-    raised = [flag for flag in _IMPLIED if outcomes.get(flag)]
+def settle(values: dict[str, pa.Array], size: int) -> dict[int, BadStatus]:
+    """Completes the columns in `values`, once for each combination. Gives what is wrong by row."""
+    given = {n: values[n] for n in ("status", "expected_status", *_IMPLIED) if n in values}
+    codes = np.zeros(size, np.int64)
+    for column in given.values():
+        encoded = column.dictionary_encode("encode")
+        codes = codes * len(encoded.dictionary) + encoded.indices.to_numpy()
+    _, first, kinds = np.unique(codes, return_index=True, return_inverse=True)
+    rows = [{name: column[row].as_py() for name, column in given.items()} for row in first]
+    problems: dict[int, BadStatus] = {}
+    for kind, row in enumerate(rows):
+        try:
+            _settle(row)
+        except BadStatus as bad:
+            problems |= dict.fromkeys(np.flatnonzero(kinds == kind).tolist(), bad)
+    values["status"] = pa.array([row.get("status") for row in rows], pa.string()).take(kinds)
+    for name in (*_IMPLIED, *{"task_success"} - values.keys()):
+        if name in given or any(name in row for row in rows):
+            values[name] = pa.array([row.get(name) for row in rows], pa.float64()).take(kinds)
+    return problems
+
+
+def _settle(row: dict[str, Any]) -> None:
+    """An empty flag is nan. Outcomes are left unknown wherever they rest on one."""
+    raised = [flag for flag in _IMPLIED if row.get(flag) == 1]
+    empty = [flag for flag in _IMPLIED if math.isnan(row.get(flag, 0))]
     if len(raised) > 1:
         raise BadStatus("abstained", "a request that failed did not abstain; correct one of them")
-    status = stated or (_IMPLIED[raised[0]] if raised else None)
+    status = row.get("status") or (_IMPLIED[raised[0]] if raised else None)
     if status is None:
-        if has_column:
+        if "status" in row:
             raise BadStatus("status", "an unknown status cannot count as answered; fill it in")
-        return _answered_unless_unknown(expected, outcomes)
-    for flag, truth in (
-        ("failure", status in FAILED.statuses),
-        ("abstained", status == "abstained"),
-    ):
-        said = outcomes.pop(flag, None)
-        if said is not None and bool(said) != truth:
+        if empty and row.get("expected_status") == "abstained":
+            raise BadStatus(empty[0], "a critical rule needs to know if it answered; fill it in")
+        row |= {"status": "answered"} | ({"task_success": math.nan} if empty else {})
+        return
+    truths = {"failure": status in FAILED.statuses, "abstained": status == "abstained"}
+    for flag, truth in truths.items():
+        if row.get(flag) == (not truth):
             raise BadStatus(flag, f'the status "{status}" says otherwise; correct one of them')
-        if said is not None:
-            outcomes[flag] = said
-    return status
-
-
-def _answered_unless_unknown(expected: str | None, outcomes: dict[str, float | None]) -> str:
-    for flag in _IMPLIED:
-        if outcomes.get(flag, 0) is None:
-            if expected == "abstained":
-                raise BadStatus(flag, "a critical rule needs to know if it answered; fill it in")
-            outcomes.setdefault("task_success", None)
-    return "answered"
+    row |= {"status": status} | dict.fromkeys(empty)

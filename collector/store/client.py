@@ -175,6 +175,14 @@ class Store:
         with self._client() as client:
             client.raw_insert(table, None, json_lines, {**self._settings, **token}, "JSONEachRow")
 
+    def insert_columns(self, table: str, columns: pa.Table) -> None:
+        sink = pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, columns.schema) as stream:
+            stream.write(columns)
+        data, settings = sink.getvalue().to_pybytes(), dict(self._settings)
+        with self._client() as client:
+            client.raw_insert(table, columns.column_names, data, settings, "ArrowStream")
+
     def close(self) -> None:
         self._closed = True
         while not self._idle.empty():

@@ -13,7 +13,7 @@ from stopline.analysis.text import count, printable, quote
 if TYPE_CHECKING:
     from stopline.analysis.plan.model import Plan
     from stopline.analysis.verdict import Verdict
-    from stopline.collector.events.lines import Line, Receipt
+    from stopline.collector.events.lines import Piece, Receipt
     from stopline.collector.files.open import EventFile
 
 PlanPath = Annotated[Path, typer.Argument(metavar="PLAN", help="The plan, in TOML.")]
@@ -46,19 +46,21 @@ def warn(message: str) -> None:
     print(printable(message), file=sys.stderr)
 
 
-def with_progress(name: str, file: "EventFile") -> Iterator["Line"]:
-    """The file's lines, with a progress bar if someone is at a terminal to see it."""
+def with_progress(name: str, file: "EventFile") -> Iterator["Piece"]:
+    """The file's pieces, with a progress bar if someone is at a terminal to see it."""
     from rich.console import Console
     from rich.markup import escape
     from rich.progress import Progress
 
+    from stopline.collector.events.lines import Line
+
     console = Console(stderr=True)
     with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
         task = progress.add_task(f"Reading {escape(printable(name))}", total=file.size)
-        for index, line in enumerate(file.lines()):
-            if not index % _LINES_PER_UPDATE:
+        for index, piece in enumerate(file.pieces()):
+            if not index % _LINES_PER_UPDATE or type(piece) is not Line:
                 progress.update(task, completed=file.position)
-            yield line
+            yield piece
 
 
 def report_receipt(path: Path, receipt: "Receipt", notes: Iterable[str]) -> None:

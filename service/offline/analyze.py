@@ -4,10 +4,13 @@ import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from itertools import cycle
+from itertools import groupby
 from pathlib import Path
+from typing import cast
+
+import pyarrow as pa
 
 from stopline.analysis.critical.coverage import with_unlisted
 from stopline.analysis.critical.findings import attribute
@@ -17,15 +20,15 @@ from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Dismissal, Rollout
 from stopline.collector.critical.scanner import Scanner
 from stopline.collector.critical.unlisted import UnlistedUses
-from stopline.collector.events.lines import Line, Receipt, batched
+from stopline.collector.events.lines import Line, Piece, Receipt, batched
 from stopline.collector.events.schema import microseconds
+from stopline.collector.events.table_rows import TableRows
 from stopline.collector.events.trials import Trial
-from stopline.collector.events.validate import admit
+from stopline.collector.events.validate import admit, stamp_arrival
 from stopline.collector.facts.observer import Observer
 from stopline.collector.requests.chunks import STAMPED
 from stopline.collector.store.client import Store
 from stopline.collector.store.migrate import migrate
-from stopline.collector.writer import Writer
 
 _LINES_AT_ONCE = 2_000  # they then stay in the processor's cache
 _INSERT_BYTES = 16 << 20
@@ -48,37 +51,68 @@ def scratch_store() -> Iterator[Store]:
         yield store
 
 
-def load(store: Store, plan: Plan, source: str, lines: Iterable[Line]) -> Receipt:
-    """The next batch is validated while the engine inserts the last two."""
-    receipt, writing = Receipt(), deque[Future[None]]()
-
-    later_steps = [start.timestamp() for start in plan.step_starts]
-    trials = [Trial(plan, later_steps)] if plan.trial and not plan.recorded else []
-
-    def admitted() -> Iterator[bytes]:
-        for chunk in batched(lines, _LINES_AT_ONCE, _INSERT_BYTES):
-            batch = admit(chunk, {plan.id: plan}, time.time(), source, trials=trials)
-            receipt.add(batch.accepted, batch.refusals, batch.unknown_fields)
-            yield batch.rows
-
-    with closing(Writer(store, time.time)) as one, closing(Writer(store, time.time)) as other:
-        for rows, writer in zip(_joined(admitted()), cycle((one, other))):
+def load(store: Store, plan: Plan, source: str, pieces: Iterable[Piece]) -> Receipt:
+    """The next batch is read and validated while the engine inserts the last two."""
+    receipt, writing, arrived = Receipt(), deque[Future[None]](), 0
+    with ThreadPoolExecutor(2) as pool:
+        for rows in _joined(_admitted(plan, source, pieces, receipt)):
             if len(writing) == 2:
                 writing.popleft().result()
-            writing.append(writer.submit(rows))
+            arrived = max(arrived + 1, round(time.time() * 1e6))
+            writing.append(pool.submit(_insert, store, rows, arrived))
         for write in writing:
             write.result()
     return receipt
 
 
-def _joined(blocks: Iterable[bytes]) -> Iterator[bytes]:
+def _admitted(
+    plan: Plan, source: str, pieces: Iterable[Piece], receipt: Receipt
+) -> Iterator[bytes | TableRows]:
+    later_steps = [start.timestamp() for start in plan.step_starts]
+    trials = [Trial(plan, later_steps)] if plan.trial and not plan.recorded else []
+
+    def of_lines(lines: Iterable[Line]) -> Iterator[bytes]:
+        for chunk in batched(lines, _LINES_AT_ONCE, _INSERT_BYTES):
+            batch = admit(chunk, {plan.id: plan}, time.time(), source, trials=trials)
+            receipt.add(batch.accepted, batch.refusals, batch.unknown_fields)
+            yield batch.rows
+
+    for kind, run in groupby(pieces, type):
+        if kind is Line:
+            yield from of_lines(cast(Iterator[Line], run))
+            continue
+        for rows in cast(Iterator[TableRows], run):
+            # A trial's requests are stamped one by one.
+            if trials or not rows.are_valid(plan, time.time()):
+                yield from of_lines(rows)
+            else:
+                receipt.accepted += len(rows.numbers)
+                yield rows
+                yield from of_lines(rows.others)
+
+
+def _insert(store: Store, rows: bytes | TableRows, arrived: int) -> None:
+    if isinstance(rows, bytes):
+        store.insert("events", stamp_arrival(rows, arrived))
+    else:
+        table = rows.stored()
+        store.insert_columns(
+            "events", table.append_column("arrived", pa.repeat(arrived, len(table)))
+        )
+
+
+def _joined(blocks: Iterable[bytes | TableRows]) -> Iterator[bytes | TableRows]:
     waiting: list[bytes] = []
     for block in blocks:
+        if isinstance(block, TableRows):
+            yield block
+            continue
         waiting.append(block)
         if sum(map(len, waiting)) >= _INSERT_BYTES:
             yield b"".join(waiting)
             waiting.clear()
-    yield b"".join(waiting)
+    if any(waiting):
+        yield b"".join(waiting)
 
 
 def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgement:

@@ -4,7 +4,7 @@ import json
 import time
 from collections.abc import Iterable
 
-from stopline.collector.events.lines import REFUSED_MARK, Line, Receipt, batched
+from stopline.collector.events.lines import REFUSED_MARK, Line, Piece, Receipt, batched, each_line
 from stopline.service.remote.api import Remote, RemoteError
 
 _BATCH_LINES = 5_000
@@ -12,9 +12,9 @@ _BATCH_BYTES = 4 << 20
 _RETRY_SECONDS = (1, 2, 4, 8, 15)
 
 
-def upload(remote: Remote, lines: Iterable[Line]) -> Receipt:
+def upload(remote: Remote, pieces: Iterable[Piece]) -> Receipt:
     receipt = Receipt()
-    for batch in batched(lines, _BATCH_LINES, _BATCH_BYTES):
+    for batch in batched(each_line(pieces), _BATCH_LINES, _BATCH_BYTES):
         reply = json.loads(_post(remote, b"\n".join(map(_on_the_wire, batch)) + b"\n"))
         refusals = []
         for refusal in reply["rejected"]:

@@ -106,7 +106,7 @@ def test_time_that_the_clock_repeats_or_skips_is_refused(tmp_path):
     cells = ["2026-10-25 02:30", "2026-03-29 02:30", "2026-10-25 03:30"]
     reading = read_column(tmp_path, "time", cells, plan('timezone = "Europe/Berlin"'))
     assert list(reading.errors) == [2, 3]
-    assert reading.events[0]["time"] == "2026-10-25T03:30:00+01:00"
+    assert reading.events[0]["time"] == "2026-10-25T02:30:00Z"
 
 
 def test_empty_time_never_becomes_the_time_of_an_untimed_row(tmp_path):

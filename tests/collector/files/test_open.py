@@ -8,7 +8,7 @@ import pytest
 
 from stopline.analysis.errors import UserError
 from stopline.collector.events.lines import MAX_LINE_BYTES, Line
-from stopline.collector.files import json_lines
+from stopline.collector.files import csv_table, json_lines
 from stopline.collector.files.open import EventFile
 from tests.collector.files.reading import PLAN, read
 
@@ -86,7 +86,8 @@ def test_table_needs_a_plan(tmp_path):
         read(tmp_path, TABLE, None)
 
 
-def test_size_hash_and_progress_are_of_the_bytes_on_disk(tmp_path):
+def test_size_hash_and_progress_are_of_the_bytes_on_disk(tmp_path, monkeypatch):
+    monkeypatch.setattr(csv_table, "BLOCK_CHARACTERS", 50_000)
     data = gzip.compress((TABLE + TABLE[9:] * 4).encode(), compresslevel=0)
     (path := tmp_path / "t.csv.gz").write_bytes(data)
     file = EventFile(path, PLAN)

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from stopline.analysis.errors import UserError
+from stopline.collector.files import parquet_table
 from stopline.collector.files.open import EventFile
 from tests.collector.files.reading import PLAN, plan, read
 
@@ -61,7 +62,8 @@ def test_timestamps_with_no_zone_need_the_plans(tmp_path):
         read(tmp_path, data, plan())
 
 
-def test_rows_are_numbered_across_batches_as_progress_rises(tmp_path):
+def test_rows_are_numbered_across_batches_as_progress_rises(tmp_path, monkeypatch):
+    monkeypatch.setattr(parquet_table, "BATCH_ROWS", 4_000)
     (path := tmp_path / "t").write_bytes(
         parquet({"user": range(9_000), "arm": ["control"] * 9_000})
     )
