@@ -5,7 +5,25 @@
 FILE is MTRAG's reference_subset_with_human_evaluations.json.gz. The conversations alternate, in
 the order of their ids, between a tuning half and a held-out half. The tables are of the held-out
 half: while you change the rules, look only at --tuning.
-"""
+
+On IBM's MTRAG (IBM/mt-rag-benchmark), two models' answers to 82 turns in 10 conversations give:
+
+| Labeller | Good answers: easy | medium | hard | AUC | Variance removed |
+|---|---|---|---|---|---|
+| The default | 42 of 58 (72%) | 47 of 76 (62%) | 18 of 30 (60%) | 0.56 (0.40 to 0.70) | 0.0% (−1.1% to 13.5%) |
+| Length, in thirds | 26 of 46 (57%) | 33 of 46 (72%) | 48 of 72 (67%) | 0.46 (0.34 to 0.58) | 0.3% (−1.1% to 14.8%) |
+
+The default's AUC less that of length is +0.10 (−0.14 to +0.33).
+
+The rules were written with the other 10 in view. An answer is good if its human raters' mean is at
+least 3 of 4 on each of their four scales. AUC is the chance that a bad answer has a harder label
+than a good one, so 0.5 is a coin's. The variance removed is the adjusted R², so strata let a rule
+watch one kind of question, but do not shorten an experiment. The 95% intervals resample whole
+conversations, and with only ten they are rough. There are no rated Korean answers to measure on.
+
+In TREC CAsT's English conversations, the rule for follow-ups finds 147 of the 343 turns that need
+their context, and takes 10 of their self-contained rewrites for follow-ups.
+"""  # noqa: E501
 
 import argparse
 import gzip

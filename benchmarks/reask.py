@@ -1,67 +1,95 @@
-"""Precision and recall of the re-ask detector on public question pairs.
+"""Precision and recall of the re-ask detector on public questions that it was not tuned on.
 
-    python benchmarks/reask.py DIRECTORY [--model NAME]
+    python benchmarks/reask.py [DIRECTORY] [--graded FILE] [--model NAME]
 
-DIRECTORY holds kor_pair_train.csv.gz, cast2019_topics.json.gz and cast2019_resolved.tsv.gz.
-Thresholds are chosen on one half, and the table is of the other. With --model, which needs
-sentence-transformers, it measures that model's embeddings in place of the default.
+Thresholds come from reask_tuning.txt alone, which is model-labelled: each is the lowest that flags
+at most 5% of its follow-ups. With no other argument, the table is of that set, and that is the only
+one to look at while you change the rules. The rules were also written with some of ParaKQC
+(warnikchow/paraKQC) and MTRAG's follow-ups (IBM/mt-rag-benchmark) in view.
+
+DIRECTORY holds, gzipped and under the MIT licence:
+  kor_pair_train.csv     Korean pairs, from songys/Question_pair, labelled by their publisher.
+  cast2019_topics.json, cast2019_resolved.tsv
+                         TREC CAsT 2019's conversations, with its organisers' self-contained rewrite
+                         of each turn, from daltonj/treccastweb. Consecutive turns are follow-ups. A
+                         turn and then its own rewrite stand for a re-ask, an unusually easy one.
+An earlier detector was tuned on half of those. Its syllables, five-letter stems and rule for "it"
+remain.
+
+--graded has lines of a grade from 0 to 5 and two questions, between tabs. 4 and up is a re-ask. It
+may be your own traffic, or SemEval-2016 task 1's Stack Exchange questions, graded for that task:
+data/sts/semeval-sts/2016/question-question.test.tsv in brmson/dataset-sts.
+
+--model needs sentence-transformers, and measures that model's embeddings in place of the wording.
+Identical strings are left out, since any method finds them.
 """
 
 import argparse
 import csv
 import gzip
 import json
-import zlib
 from collections.abc import Callable, Iterable, Iterator
-from itertools import groupby, pairwise
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from stopline_client.reask import ReaskDetector, cosine_of, direction
+from stopline_client.reask import ReaskDetector, cosine_of, direction, ruling
 from stopline_client.wording import likeness, wording_of
 
 MOST_FALSE_ALARMS = 0.05
+LANGUAGES = ("Korean", "English")
 
 REASK = "re-asks"
-OTHER = "different questions"
-TYPED = "follow-ups as typed"
-SPELLED_OUT = "follow-ups spelled out"
+OTHER = "other questions"
+FOLLOW_UP = "follow-ups"
+SPELLED_OUT = "rewritten follow-ups"
 
 Score = Callable[[str, str], float]
 
 
 class Pair(NamedTuple):
+    source: str
     language: str
     kind: str
-    held_out: bool
     earlier: str
     later: str
 
 
+def read_tuning() -> list[Pair]:
+    kinds, pairs = {"=": REASK, ">": FOLLOW_UP, "~": OTHER}, []
+    for line in Path(__file__).with_name("reask_tuning.txt").read_text("utf-8").splitlines():
+        if not line.startswith("#"):
+            first, *turns = line.split(" | ")
+            pairs += (Pair("Tuning", _language(first), kinds[t[0]], first, t[2:]) for t in turns)
+    return pairs
+
+
 def read_pairs(directory: Path) -> list[Pair]:
-    """Identical strings are left out: any method finds them."""
-    pairs = [*_korean(directory), *_english(directory)]
+    return _distinct([*_korean(directory), *_english(directory)])
+
+
+def read_graded(file: Path) -> list[Pair]:
+    rows = (line.split("\t")[:3] for line in file.read_text("utf-8").splitlines())
+    return _distinct(
+        Pair(file.stem, _language(earlier), REASK if float(grade) >= 4 else OTHER, earlier, later)
+        for grade, earlier, later in (row for row in rows if row[0])
+    )
+
+
+def _distinct(pairs: Iterable[Pair]) -> list[Pair]:
     return [pair for pair in pairs if pair.earlier != pair.later]
+
+
+def _language(question: str) -> str:
+    return "Korean" if wording_of(question).is_korean else "English"
 
 
 def _korean(directory: Path) -> Iterator[Pair]:
     with gzip.open(directory / "kor_pair_train.csv.gz", "rt", encoding="utf-8-sig") as file:
-        rows = [{key: cell.strip() for key, cell in row.items()} for row in csv.DictReader(file)]
-    # Pairs that share a question stay together, so that no question is in both halves.
-    parents: dict[str, str] = {}
-
-    def root(question: str) -> str:
-        while question in parents and parents[question] != question:
-            question = parents[question]
-        return question
-
-    for row in rows:
-        first, second = sorted((root(row["question1"]), root(row["question2"])))
-        parents[second] = first
-    for row in rows:
-        kind = REASK if row["is_duplicate"] == "0" else OTHER  # in this file 0 means "the same"
-        held_out = zlib.crc32(root(row["question1"]).encode()) % 2 == 1
-        yield Pair("Korean", kind, held_out, row["question1"], row["question2"])
+        for row in csv.DictReader(file):
+            kind = REASK if row["is_duplicate"].strip() == "0" else OTHER  # here 0 means "the same"
+            texts = row["question1"].strip(), row["question2"].strip()
+            yield Pair("Question_pair", "Korean", kind, *texts)
 
 
 def _english(directory: Path) -> Iterator[Pair]:
@@ -75,54 +103,55 @@ def _english(directory: Path) -> Iterator[Pair]:
         spelled_out = [rewrites[f"{number}_{turn['number']}"].strip() for turn in turns]
         kinds = {
             REASK: list(zip(typed, spelled_out, strict=True)),
-            TYPED: list(pairwise(typed)),
+            FOLLOW_UP: list(pairwise(typed)),
             SPELLED_OUT: list(pairwise(spelled_out)),
         }
         for kind, texts in kinds.items():
-            yield from (Pair("English", kind, number % 2 == 1, *two) for two in texts)
+            yield from (Pair("CAsT", "English", kind, *two) for two in texts)
 
 
 def by_wording(earlier: str, later: str) -> float:
     return likeness(wording_of(earlier), wording_of(later))
 
 
-def choose_threshold(pairs: list[Pair], language: str, score: Score) -> float:
-    """The lowest hundredth that flags at most 5% of each kind of pair that is not a re-ask."""
-    scores: dict[str, list[float]] = {}
-    for pair in pairs:
-        if pair.language == language and pair.kind != REASK and not pair.held_out:
-            scores.setdefault(pair.kind, []).append(score(pair.earlier, pair.later))
+def choose_threshold(tuning: list[Pair], language: str, score: Score) -> float:
+    scores = [
+        score(earlier, later)
+        if (settled := ruling(wording_of(earlier), wording_of(later))) is None
+        else settled
+        for _, its_language, kind, earlier, later in tuning
+        if (its_language, kind) == (language, FOLLOW_UP)
+    ]
     return min(
         threshold
         for threshold in (hundredths / 100 for hundredths in range(1, 101))
-        if all(
-            sum(value >= threshold for value in kind) <= MOST_FALSE_ALARMS * len(kind)
-            for kind in scores.values()
-        )
+        if sum(value >= threshold for value in scores) <= MOST_FALSE_ALARMS * len(scores)
     )
 
 
-def table(pairs: Iterable[Pair], detectors: dict[str, ReaskDetector]) -> str:
-    """The held-out half, through the detector itself, as Markdown."""
-    rows = [
-        "| Language | Against | Re-asks found | Wrongly flagged | Precision | Recall |",
-        "|---|---|---|---|---|---|",
-    ]
-    held_out = (pair for pair in pairs if pair.held_out)
-    for language, of_language in groupby(held_out, lambda pair: pair.language):
-        flags: dict[str, list[bool]] = {}
-        for pair in of_language:
-            flagged = detectors[language].is_reask(pair.earlier, pair.later)
-            flags.setdefault(pair.kind, []).append(flagged)
-        reasks = flags.pop(REASK)
+def measure(
+    pairs: Iterable[Pair], detectors: dict[str, ReaskDetector]
+) -> dict[tuple[str, str], dict[str, list[bool]]]:
+    """What the detector itself says of each pair, by source and language, and then by kind."""
+    flags: dict[tuple[str, str], dict[str, list[bool]]] = {}
+    for source, language, kind, earlier, later in pairs:
+        flagged = detectors[language].is_reask(earlier, later)
+        flags.setdefault((source, language), {}).setdefault(kind, []).append(flagged)
+    return flags
+
+
+def table(flags: dict[tuple[str, str], dict[str, list[bool]]]) -> str:
+    rows = ["| Source | Re-asks found | Wrongly flagged | Recall | Precision |", "|---" * 5 + "|"]
+    for (source, language), kinds in flags.items():
+        reasks = kinds.get(REASK, [])
         found = sum(reasks)
-        for kind, others in flags.items():
-            wrong = sum(others)
-            rows.append(
-                f"| {language} | {kind} | {found:,} of {len(reasks):,} "
-                f"| {wrong:,} of {len(others):,} ({wrong / len(others):.1%}) "
-                f"| {found / max(1, found + wrong):.3f} | {found / len(reasks):.3f} |"
-            )
+        rows += (
+            f"| {source}, {language} | {found:,} of {len(reasks):,} "
+            f"| {sum(others):,} of {len(others):,} {kind} "
+            f"| {found / max(1, len(reasks)):.2f} | {found / max(1, found + sum(others)):.2f} |"
+            for kind, others in kinds.items()
+            if kind != REASK
+        )
     return "\n".join(rows)
 
 
@@ -137,26 +166,29 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("directory", type=Path)
+    parser.add_argument("directory", type=Path, nargs="?")
+    parser.add_argument("--graded", type=Path)
     parser.add_argument("--model", help="a sentence-transformers model's name or folder")
     arguments = parser.parse_args()
-    pairs = read_pairs(arguments.directory)
-    vectors = _embeddings(arguments.model, pairs) if arguments.model else {}
+    tuning = read_tuning()
+    pairs = read_pairs(arguments.directory) if arguments.directory else []
+    pairs += read_graded(arguments.graded) if arguments.graded else []
+    vectors = _embeddings(arguments.model, tuning + pairs) if arguments.model else {}
 
     def by_meaning(earlier: str, later: str) -> float:
         first, second = direction(vectors[earlier]), direction(vectors[later])
         return cosine_of(first, second) if first and second else 0.0
 
     detectors = {}
-    for language in ("Korean", "English"):
-        threshold = choose_threshold(pairs, language, by_meaning if vectors else by_wording)
-        print(f"{language}: the tuning half gives a threshold of {threshold}")
+    for language in LANGUAGES:
+        threshold = choose_threshold(tuning, language, by_meaning if vectors else by_wording)
+        print(f"{language}: the tuning set gives a threshold of {threshold}")
         detectors[language] = (
             ReaskDetector(embed=vectors.__getitem__, cosine=threshold)
             if vectors
             else ReaskDetector()
         )
-    print(table(pairs, detectors))
+    print(table(measure(pairs or tuning, detectors)))
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ from tests.support.events import lines, plan_text, request, rules
 from tests.support.manual import ROOT, blocks, page, sections
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-NOTES = [ROOT / "CHANGELOG.md", ROOT / "deploy/README.md"]
+NOTES = [ROOT / "CHANGELOG.md", ROOT / "client/README.md", ROOT / "deploy/README.md"]
 NOTES += sorted([*ROOT.glob("benchmarks/*/README.md"), *ROOT.glob("examples/*/README.md")])
 EXAMPLE_PLAN = blocks("docs/plan.md", "toml")[0]
 

@@ -73,7 +73,19 @@ class Stopline:
     """Make one for the life of the process. It is safe to share between threads and to fork.
 
     With a setting missing or wrong it logs an error and stays off: everyone gets the fallback.
-    The methods that send an event return whether it was queued.
+    The methods that send an event return whether it was queued. Each takes `time=`: a datetime, an
+    ISO 8601 string, or Unix seconds or milliseconds. Ids may be strings, integers (NumPy's too),
+    UUIDs, enums or paths, but not floats, and lists may be any iterable.
+
+    `url`, `token` and `pseudonym_key` default to STOPLINE_URL, STOPLINE_TOKEN and
+    STOPLINE_PSEUDONYM_KEY. The connection is direct, with no proxy or redirect; for a private CA,
+    set SSL_CERT_FILE. An event waits at most `flush_interval_seconds` for others to share its
+    gzipped batch. Past `max_queue_bytes` new events are dropped. Permissions have as much again,
+    which by default is about 300,000 short lists. A killed process loses what was queued.
+
+    Any failure is retried with backoff, and Retry-After is obeyed for up to 30 s, or 2 s for a
+    violation. Lines that the server refuses are not retried. Each kind of problem, and of warning
+    in the server's replies, is logged at most once a minute.
     """
 
     def __init__(
@@ -140,6 +152,9 @@ class Stopline:
     ) -> Request:
         """Assigns the arms of the named experiments once, for the whole request.
 
+        It stamps an arm only where the unit is enrolled. Without `request_id` it has a random one,
+        and without `user` it is sent as `anonymous:<request id>`.
+
         `question` goes to `Request.question` at once, so that `started` has its label. `previous`
         is the `Turn` before it, or None if it opens a conversation. Without `previous`, that turn
         comes from this process's memory, which other workers do not share.
@@ -194,6 +209,9 @@ class Stopline:
     def access(self, document: Id, *, allowed: bool, wait_seconds: float = 0, **more: Any) -> bool:
         """For one `user`, `group` or `org`; with none of them passed, for everyone.
 
+        Beside a usable scope, those that are None or blank are ignored. Alone, as in `user=None`,
+        they do not mean everyone, and nothing is sent. The user `*` does, and has no pseudonym.
+
         Here, as in `acl` and `member`, `wait_seconds` is how long to wait for room in the queue.
         """
         fields = {"document": document, "allowed": allowed, **more}
@@ -210,7 +228,10 @@ class Stopline:
         wait_seconds: float = 0,
         **more: Any,
     ) -> bool:
-        """The document's whole list, of `everyone`, `user:ID`, `group:ID` and `org:ID`."""
+        """The document's whole list, of `everyone`, `user:ID`, `group:ID` and `org:ID`.
+
+        It replaces all earlier entries. A list holds up to 10,000, with prefixes in lower case.
+        """
         fields = {"document": document, "allow": allow, "deny": deny, "parent": parent, **more}
         return self._permission("acl", fields, wait_seconds)
 
@@ -230,7 +251,11 @@ class Stopline:
 
     @_or_else(_bare_violation)
     def violation(self, /, kind: str = "unknown", **fields: Any) -> bool:
-        """Reports a critical failure ahead of every queue, and stops serving candidates now."""
+        """Reports a critical failure ahead of every queue, and stops serving candidates now.
+
+        A candidate that is stamped on it never comes back in this process. If it cannot be
+        delivered, it is logged whole, at CRITICAL.
+        """
         return self._violation({"kind": kind, **fields}, {})
 
     def pseudonym(self, user: Id) -> str | None:
@@ -261,7 +286,10 @@ class Stopline:
         return self._link().flush(timeout_seconds)
 
     def close(self, timeout_seconds: float = CLOSE_SECONDS) -> bool:
-        """Flushes and stops. It also runs when the interpreter exits."""
+        """Flushes and stops. It also runs when the interpreter exits.
+
+        uvicorn ends by a signal, so a lifespan must `await asyncio.to_thread(stopline.close)`.
+        """
         return self._links.close(timeout_seconds)
 
     def __enter__(self) -> Self:

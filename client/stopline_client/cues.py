@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from stopline_client.wording import folded, wording_of
+from stopline_client.wording import FILLERS, PRONOUNS, folded, words_of
 
 _LONGEST_FRAGMENT = 4
 _LONGEST_LOOKUP = 12
@@ -47,7 +47,11 @@ _READABLE = re.compile("[a-z가-힣]")
 
 
 def difficulty_of(question: str) -> str | None:
-    """`easy`, `medium` or `hard`, or None if it has no English or Korean letter."""
+    """`easy`, `medium` or `hard`, or None if it has no English or Korean letter.
+
+    A reason, a comparison, a fault or over 30 words is hard, and a procedure is medium. A fact or
+    a yes-or-no question is easy up to 12 words, and so is a greeting. Anything else is medium.
+    """
     text = folded(question)
     if not _READABLE.search(text):
         return None
@@ -68,13 +72,13 @@ def is_pleasantry(question: str) -> bool:
 
 def is_follow_up(question: str) -> bool:
     """Whether it leans on the turn before: "go on", "and in Busan?", "how long does it take?"."""
-    text, wording = folded(question), wording_of(question)
-    if not wording.terms or _CONTINUATION.match(text) or _KOREAN_POINTER.search(text):
+    words = words_of(text := folded(question))
+    if not (terms := words - FILLERS) or _CONTINUATION.match(text) or _KOREAN_POINTER.search(text):
         return True
     if _is_fragment(text):
         return True  # such as the reply to a clarifying question, which one arm may ask more often
     # In a longer question, "it" or "that" mostly points at something in the question itself.
-    return wording.has_pronoun and len(wording.terms) <= _MOST_TERMS_BESIDE_A_POINTER
+    return bool(words & PRONOUNS) and len(terms) <= _MOST_TERMS_BESIDE_A_POINTER
 
 
 def _is_fragment(text: str) -> bool:

@@ -1,4 +1,12 @@
-"""Builds event lines. A bad value costs its own field, unless it may hide a leak."""
+"""Builds event lines. A bad value costs its own field, unless it may hide a leak.
+
+- An unusable value, such as NaN or a retrieved passage, or an unknown field, is left out.
+- An id over the server's limit is shortened with a hash, and a list loses its end. Critical rules
+  still see all of `context` and `cited`, and `groups` goes whole or not at all.
+- `context` or `cited` with an unusable id, or over 100,000 at once, goes with a null, whatever is
+  set later. The server refuses the event, checks the other ids, and holds the request as suspect.
+- An event that is left without a required field is refused, and critical rules still read it.
+"""
 
 import json
 import time

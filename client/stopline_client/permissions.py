@@ -1,4 +1,10 @@
-"""Builds `access`, `acl` and `member` lines. Unlike other events, none is ever sent in part."""
+"""Builds `access`, `acl` and `member` lines. Unlike other events, none is ever sent in part.
+
+With an unusable value, an unknown field, two scopes, or too long a list or line, what is sent names
+only the document or member. The server refuses that, and its answer is unknown until a good line
+comes. With no usable document or member, or a full queue, nothing is sent, and the server goes on
+judging by what it had.
+"""
 
 import time
 from collections.abc import Callable, Mapping

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, SupportsFloat
 
 from stopline_client.conversations import LatestTurns
-from stopline_client.wording import Wording, likeness, threshold_for, wording_of
+from stopline_client.wording import Wording, conflict, likeness, threshold_for, wording_of
 
 Embedding = Iterable[SupportsFloat]
 
@@ -27,7 +27,11 @@ class ReaskDetector:
     """Compares each question with the one before it in its conversation.
 
     It goes by wording unless both questions have an embedding, from `embed` or from the caller.
-    Then their cosine must reach `cosine`, which has no default: it depends on the model.
+    Then their cosine must reach `cosine`, which has no default: it depends on the model. `embed`
+    runs in the caller's thread; if it fails, the question is not checked, and the log says so.
+
+    For callers that pass no previous turn, it remembers the terms of one question (its first 500
+    characters) for each of the latest `max_conversations`, by user, org and session.
     """
 
     def __init__(
@@ -85,14 +89,22 @@ class ReaskDetector:
         return _Question(wording_of(question), None if embedding is None else direction(embedding))
 
     def _same(self, earlier: _Question, later: _Question) -> bool:
-        if not (earlier.wording.terms and later.wording.terms):
-            return (
-                False  # "yes" or "tell me more" moves a conversation on, however often it is said
-            )
+        if (settled := ruling(earlier.wording, later.wording)) is not None:
+            return settled
         if self._cosine and earlier.direction and later.direction:
             return cosine_of(earlier.direction, later.direction) >= self._cosine
         wordings = earlier.wording, later.wording
         return likeness(*wordings) >= threshold_for(*wordings)
+
+
+def ruling(earlier: Wording, later: Wording) -> bool | None:
+    """Whether it is a re-ask, where that does not depend on how alike the two are."""
+    if later.is_complaint:
+        return True
+    # "yes" or "tell me more" moves a conversation on, however often it is said.
+    if not (earlier.terms and later.terms) or conflict(earlier, later):
+        return False
+    return None
 
 
 def direction(embedding: Embedding) -> "array[float] | None":

@@ -25,7 +25,12 @@ _FIRST_TOKEN = "first_token"
 
 
 class Details(TypedDict, total=False):
-    """The fields of a request that may be given at any point in it."""
+    """The fields of a request that may be given at any point in it.
+
+    Set `latency_ms` only for stages that you timed yourself, and `arms` only where something else
+    routes the request, such as a rollout controller. An unknown `status` is sent as `error`, and a
+    failure that you set stands however the request ends. `difficulty=None` leaves it unlabelled.
+    """
 
     status: str
     arms: Mapping[str, str]
@@ -90,7 +95,8 @@ class Request:
     def set(self, /, **details: Unpack[Details]) -> None:
         """Adds fields. A list replaces the earlier one, and a mapping adds to it.
 
-        Critical rules still see every document that was ever in `context` or `cited`.
+        Metrics use the last `context` and `cited`. Critical rules see every document that was ever
+        in them, through further `started` events. A list is copied, so set it again if it grows.
         """
         self._set(details)
         if self._ended:
@@ -122,7 +128,11 @@ class Request:
         return Relay(self, text).of_async(pieces)
 
     def first_token(self, token: object = True, *_: object, **__: object) -> None:
-        """Times `latency.first_token`, once. As a callback for each token, it skips empty ones."""
+        """Times `latency.first_token`, once. As a callback for each token, it skips empty ones.
+
+        Until some request has marked a token, a generator that is closed at a `yield` counts as
+        `cancelled`. So mark it, or use `stream`, if you also yield progress messages.
+        """
         if self._has_token or not is_token(token):
             return
         self._stage_ms.setdefault(_FIRST_TOKEN, _ms_since(self._began))

@@ -21,7 +21,7 @@ class Turn(TypedDict):
     request_id: Id
     question: str | None
     time: NotRequired[Time | None]
-    """Without it, the turn counts as recent."""
+    """Without it, the turn counts as recent. A time with no zone is local time."""
     difficulty: NotRequired[str | None]
     """What a follow-up inherits. Without the key, it is the label of `question`."""
     embedding: NotRequired[Embedding | None]
@@ -87,16 +87,12 @@ class Asked:
         read = self._client._writer.field
         with contextlib.suppress(Exception):
             turn = dict(given)  # a database's row will do
-            if turn["question"] is None:
+            question, request_id = turn["question"], read("request_id", turn["request_id"])
+            if question is None:
                 return None  # that request asked nothing
-            if isinstance(turn["question"], str) and (
-                id_ := read("request_id", turn["request_id"])
-            ):
-                now = self._fields["time"]
-                return turn | {
-                    "request_id": id_,
-                    "age": now - (read("time", turn.get("time")) or now),
-                }
+            if request_id and isinstance(question, str):
+                now, then = self._fields["time"], read("time", turn.get("time"))
+                return turn | {"request_id": request_id, "age": now - then if then else 0}
         self._client._mended("previous", "is no mapping with a request_id and a question, so it")
         return None
 

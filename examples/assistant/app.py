@@ -14,7 +14,7 @@ from typing import Annotated, NamedTuple
 from fastapi import FastAPI, Header, HTTPException
 from pydantic import BaseModel
 
-from stopline_client import Stopline
+from stopline_client import Stopline, Turn
 
 EXPERIMENT = "wider-search"
 
@@ -31,6 +31,7 @@ DOCUMENTS = {
     "hr/salaries": Document("Salary bands", "The bonus pool is 12% of pay.", only_for="hr"),
 }
 GROUPS = {"hana": ["hr"]}
+LAST_TURNS: dict[str, Turn] = {}  # stands for the chat history that all your workers share
 
 stopline = Stopline()
 
@@ -77,7 +78,11 @@ class TicketCreated(BaseModel):
 async def ask(question: Question) -> Answer:
     groups = GROUPS.get(question.user, [])
     async with stopline.request(
-        EXPERIMENT, user=question.user, groups=groups, question=question.text
+        EXPERIMENT,
+        user=question.user,
+        groups=groups,
+        question=question.text,
+        previous=LAST_TURNS.get(question.user),
     ) as request:
         with request.stage("retrieval"):
             if request.config.get("search", "titles") == "full-text":
@@ -89,6 +94,7 @@ async def ask(question: Question) -> Answer:
         with request.stage("generation"):
             text = DOCUMENTS[used[0]].text if used else "I could not find that."
         request.set(cited=used, status="answered" if used else "abstained")
+    LAST_TURNS[question.user] = request.turn
     return Answer(request_id=request.id, arm=request.arm, text=text, sources=used)
 
 

@@ -1,3 +1,4 @@
+import re
 import tomllib
 import unicodedata
 from pathlib import Path
@@ -15,7 +16,7 @@ from stopline_client.wording import folded
 from tests.support import mtrag
 
 ROOT = Path(__file__).resolve().parents[2]
-PAGE = " ".join((ROOT / "docs/client.md").read_text().split())
+PAGE = " ".join(benchmark.__doc__.split())
 EASY, HARD = "When is payday?", "Why was my expense claim refused?"
 
 
@@ -45,6 +46,8 @@ def test_the_published_figures_are_the_labellers(halves):
     tuning, held_out = halves
     assert " ".join(benchmark.table(tuning, held_out).split()) in PAGE
     assert f"{sum(map(len, held_out))} turns in {len(held_out)} conversations" in PAGE
+    auc = re.search(r"The default .*?\| (0\.\d+ \(.*?\))", PAGE)[1]
+    assert f"its AUC is {auc}" in (ROOT / "docs/client.md").read_text()
 
 
 def test_the_measures_agree_with_other_implementations():
@@ -58,7 +61,7 @@ def test_the_measures_agree_with_other_implementations():
 
 def test_the_published_follow_ups_are_the_labellers(shared):
     pairs = reask.read_pairs(shared("data/questions"))
-    turns = [pair[-2:] for pair in pairs if pair[:2] == ("English", reask.REASK)]
+    turns = [pair[-2:] for pair in pairs if pair[1:3] == ("English", reask.REASK)]
     typed, rewritten = np.vectorize(cues.is_follow_up)(turns).sum(axis=0)
     assert f"finds {typed} of the {len(turns)} turns" in PAGE
     assert f"takes {rewritten} of their" in PAGE

@@ -52,51 +52,52 @@ async def generate_tokens(question):
 
 
 def test_the_clients_guide(canary, run):
-    *guide, violations, closing = blocks("docs/client.md", "python")
+    *guide, violations = blocks("docs/client.md", "python")
     rerankers = []
     names = run(
         *(example.replace("flush()", "flush(120)") for example in guide),
         search=lambda question, reranker: rerankers.append(reranker) or ["it/vpn", "it/wifi"],
         generate=lambda question, documents: ("Use the portal.", documents[:1]),
         generate_tokens=generate_tokens,
+        model=SimpleNamespace(encode=lambda text: [len(text), 1.0]),
     )
 
     async def read_stream():
         return [token async for token in names["stream"]("ari", "two words")]
 
     assert asyncio.run(read_stream()) == ["two", "words"]
-    assert (rerankers, names["arm"]) == (["bge-v2"], "candidate")
+    assert (rerankers, names["stopline"].assign("reranker-v2", "ari").arm) == (
+        ["bge-v2"] * 2,
+        "candidate",
+    )
     assert names["stopline"].flush(120)
     verdict = canary.verdict()
-    assert (verdict["state"], verdict["arms"]["candidate"]["requests"]) == ("running", 2)
+    assert (verdict["state"], verdict["arms"]["candidate"]["requests"]) == ("running", 3)
+    reasks = "SELECT groupArray(request_id) FROM events WHERE type = 'reask'"
+    assert canary.live.service.store.value(reasks) == [names["request_id"]]
+    timed = "SELECT count() FROM events WHERE mapContains(latency_ms, 'first_token')"
+    assert canary.live.service.store.value(timed) == 1
     run(violations)
     assert names["stopline"].flush(120)
-    exec(closing, names)
     rules = {reason["rule"] for reason in canary.verdict()["reasons"]}
     assert rules == {"critical.permission", "critical.pii_leak"}
 
 
-def test_the_reask_page(canary, run):
-    model = SimpleNamespace(encode=lambda text: [len(text), 1.0])
-    names = run(*blocks("docs/reask.md", "python"), model=model)
-    reasks = "SELECT groupArray(request_id) FROM events WHERE type = 'reask'"
-    eventually(lambda: canary.live.service.store.value(reasks) == [names["first"]] * 2)
-
-
 def test_the_page_for_other_languages(canary, run, program):
-    assignment, table = map(json.loads, blocks("docs/languages.md", "json"))
-    (curl,) = blocks("docs/languages.md", "sh")
+    assignment = json.loads(*blocks("docs/client.md", "json"))
+    table = json.loads(*blocks("client/README.md", "json"))
+    _, curl = blocks("docs/client.md", "sh")
     variables = environment(STOPLINE_URL=canary.live.url, STOPLINE_TOKEN="ingest")
     assert json.loads(subprocess.check_output(curl, shell=True, env=variables)) == assignment
     assert canary.live.http.get("/v1/config").json()["experiments"] == table["experiments"]
-    run(*blocks("docs/languages.md", "python"))
+    run(*blocks("client/README.md", "python"))
     api.clear_providers()
 
-    (script,) = blocks("docs/languages.md", "js")
+    (script,) = blocks("client/README.md", "js")
     script += f"console.log(...{json.dumps(list(JAVASCRIPT))}.map((id) => bucket('exp', id)))"
     printed = subprocess.check_output([program("node"), "-e", script], text=True).split()
     assert printed == list(map(str, JAVASCRIPT.values()))
-    assert f"| Bucket | {' | '.join(printed)} |" in page("docs/languages.md")
+    assert f"| Bucket | {' | '.join(printed)} |" in page("client/README.md")
 
 
 def test_a_gateway_whose_route_is_broken_shows_as_contamination(canary, run, monkeypatch):

@@ -9,8 +9,9 @@ import pytest
 from benchmarks import reask as benchmark
 from stopline_client import ReaskDetector, wording
 
-PAGE = (Path(__file__).resolve().parents[2] / "docs/reask.md").read_text()
+PAGE = (Path(__file__).resolve().parents[2] / "docs/client.md").read_text()
 VPN = "How do I reset my VPN password?"
+DEFAULT = dict.fromkeys(benchmark.LANGUAGES, ReaskDetector())
 
 
 @pytest.fixture(scope="module")
@@ -18,35 +19,46 @@ def pairs(shared):
     return benchmark.read_pairs(shared("data/questions"))
 
 
-def test_the_published_figures_are_the_detectors(pairs):
-    detectors = dict.fromkeys(["Korean", "English"], ReaskDetector())
-    assert f"\n{benchmark.table(pairs, detectors)}\n\n" in PAGE
+@pytest.fixture(scope="module")
+def flags(pairs):
+    return benchmark.measure(pairs, DEFAULT)
 
 
-def test_follow_ups_from_another_source_do_not_count(shared):
+def test_the_published_figures_are_the_detectors(flags):
+    assert [row for row in benchmark.table(flags).splitlines() if row not in PAGE] == []
+
+
+@pytest.mark.parametrize(
+    ("source", "recall"), [(("Question_pair", "Korean"), 1 / 3), (("CAsT", "English"), 0.6)]
+)
+def test_it_holds_a_floor_on_data_that_it_was_not_tuned_on(flags, source, recall):
+    rates = {kind: np.mean(flagged) for kind, flagged in flags[source].items()}
+    assert rates.pop(benchmark.REASK) >= recall
+    assert max(rates.values()) <= 0.03
+
+
+def test_follow_ups_in_conversations_with_rag_systems_are_seldom_flagged(shared):
     with gzip.open(shared("data/mtrag/reference_subset_with_human_evaluations.json.gz")) as file:
         tasks = [task for task in json.load(file)["tasks"] if task["Multi-Turn"] == ["Follow-up"]]
     asked = [[t["text"] for t in task["input"] if t["speaker"] == "user"] for task in tasks]
-    flagged = sum(ReaskDetector().is_reask(*questions[-2:]) for questions in asked)
-    assert f"it flags {flagged} of the {len(asked)} turns" in PAGE
+    assert len(asked) == 121
+    assert sum(ReaskDetector().is_reask(*questions[-2:]) for questions in asked) <= 1
 
 
-def test_the_thresholds_come_from_the_tuning_half_alone(pairs):
-    tuning = [pair for pair in pairs if not pair.held_out]
-    korean, english = (
+def test_the_thresholds_come_from_the_tuning_set_alone(pairs):
+    tuning = benchmark.read_tuning()
+    assert [
         benchmark.choose_threshold(tuning, language, benchmark.by_wording)
-        for language in ("Korean", "English")
-    )
-    assert (korean, english) == (wording.KOREAN_THRESHOLD, wording.OTHER_THRESHOLD)
-    assert f"is {korean} for two Korean questions, and otherwise {english}" in PAGE
+        for language in benchmark.LANGUAGES
+    ] == [wording.KOREAN_THRESHOLD, wording.OTHER_THRESHOLD]
+    assert {pair[-2:] for pair in tuning}.isdisjoint(pair[-2:] for pair in pairs)
 
 
-def test_no_korean_question_is_in_both_halves(pairs):
-    tuning, held_out = (
-        {text for p in pairs if p.language == "Korean" and p.held_out == half for text in p[-2:]}
-        for half in (False, True)
-    )
-    assert tuning.isdisjoint(held_out)
+def test_graded_pairs_leave_out_the_ungraded_and_the_identical(tmp_path):
+    lines = [f"4\t{VPN}\tvpn password reset", f"3\t{VPN}\tWhy?", "\ta\tb", "", "5\ta\ta"]
+    (file := tmp_path / "ours.tsv").write_text("\n".join(lines))
+    table = benchmark.table(benchmark.measure(benchmark.read_graded(file), DEFAULT))
+    assert table.endswith("| ours, English | 1 of 1 | 0 of 1 other questions | 1.00 | 1.00 |")
 
 
 @pytest.mark.parametrize(
@@ -68,9 +80,18 @@ def test_no_korean_question_is_in_both_halves(pairs):
         ("Tell me more", "Tell me more", False),
         ("네", "네", False),
         ("", "", False),
-        # The two mistakes that the page owns up to.
+        (VPN, "steps for resetting VPN password", True),
+        ("월급날이 언제예요?", "월급날 날짜 알려주세요", True),
+        ("Who approves purchase orders?", "When are purchase orders approved?", False),
+        ("연차 신청은 어떻게 하나요?", "연차 신청은 누가 하나요?", False),
+        ("연차 신청 방법", "병가 신청 방법", False),
+        (VPN, "That\u2019s not what I asked", True),
+        (VPN, "No, I meant on my phone", True),
+        ("연차 신청 방법", "아니 그게 아니라 반차요", True),
+        (VPN, "If that doesn't help, who do I call?", False),
+        # Its two kinds of mistake: new words, and one more word that changes the question.
         ("I can't log in", "sign-in is broken", False),
-        ("연차 신청 방법", "병가 신청 방법", True),
+        ("What is the API rate limit?", "How do I increase the API rate limit?", True),
     ],
 )
 def test_wording(earlier, later, is_reask):
@@ -105,6 +126,12 @@ def test_embeddings_decide_when_there_are_some():
     assert not detector.is_reask("locked out", "locked out why")
     detector.observe("ana", "1", "first", [1, 1])
     assert detector.observe("ana", "2", "second", [2, 2]) == "1"
+
+
+def test_no_embedding_makes_another_year_or_another_ask_the_same():
+    detector = ReaskDetector(embed=lambda text: [1], cosine=0.9)
+    assert not detector.is_reask("The limit in 2024?", "The limit in 2025?")
+    assert not detector.is_reask("Who pays the bonus?", "When is the bonus paid?")
 
 
 def test_embeddings_need_a_threshold():
