@@ -8,7 +8,7 @@ from functools import cache
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.gate.cases import PASS, Case
-from stopline.analysis.gate.directions import Way
+from stopline.analysis.gate.directions import Way, is_expense
 from stopline.analysis.gate.model import CaseResult, Criteria, Format, Run
 from stopline.analysis.plan.expressions import Cost, Latency, Score
 from stopline.analysis.plan.metrics import ANSWERING, FAILED, Metric
@@ -128,6 +128,8 @@ def scored_run(file: Evaluation, rows: Mapping[str, Row], criteria: Criteria) ->
     for metric in (*scores, LATENCY, COST):
         name = metric.name
         found = {id_: row.values[name] for id_, row in rows.items() if name in row.values}
+        if is_expense(name):  # an error must not look fast
+            found = {id_: value for id_, value in found.items() if not rows[id_].failed}
         if found or name in file.ways:
             values[metric] = found
     places = {id_: row.place for id_, row in rows.items()}

@@ -60,6 +60,16 @@ class Scores:
                 f"answered, such as {quote(crashed[0])}; mend them and run it again"
             )
         paired = {id_ for old, new in self._values.values() for id_ in old.keys() & new.keys()}
+        risky = (case for case in changes if case.high_risk and case.change == "unjudged")
+        if blind := [
+            case.id
+            for case in risky
+            if not case.falls and (case.candidate.passed is False or case.id not in paired)
+        ]:
+            return (
+                f"nothing shows whether high-risk case {quote(blind[0])} got worse, since a run "
+                "lacks its result; score it in both"
+            )
         seen = sum(
             (case.id in paired or case.change != "unjudged")
             and "failed" not in case.baseline.symptoms

@@ -16,6 +16,7 @@ def is_bedrock(record: Record) -> bool:
 
 
 def read_bedrock(records: Iterable[tuple[int, Record]], reading: Reading) -> Evaluation:
+    reading.refuse_pick()
     rows: list[Row] = []
     ways: dict[str, Way] = {}
     versions: dict[str, set[str]] = defaultdict(set)

@@ -3,7 +3,7 @@
 import json
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from io import TextIOWrapper
 from itertools import chain
@@ -17,9 +17,9 @@ from stopline.collector.files.source import Source
 from stopline.collector.files.table import Table
 from stopline.collector.gate.bedrock import is_bedrock, read_bedrock
 from stopline.collector.gate.case_file import MOST_CASES
-from stopline.collector.gate.fields import QUESTIONS, Reading
+from stopline.collector.gate.fields import QUESTIONS, Reading, with_decimal_points
 from stopline.collector.gate.promptfoo import is_promptfoo, read_promptfoo
-from stopline.collector.gate.score_table import IDS, NO_KEY, Cells, folded, read_table
+from stopline.collector.gate.score_table import IDS, NO_KEY, folded, read_table
 
 Record = dict[str, Any]
 
@@ -63,7 +63,7 @@ def _read(source: Source, reading: Reading) -> Evaluation:
     text = head.removeprefix(BOM_UTF8).decode(errors="replace")
     if not text.strip():
         raise reading.refusal(None, _EMPTY)
-    if not _JSON.match(text):
+    if not _JSON.match(text) and not {".json", ".jsonl"} & {*source.path.suffixes}:
         try:
             return _read_cells(DelimitedTable(source, _LAYOUT, []), reading)
         except NoHeaderError:  # which quotes the file's first line
@@ -95,9 +95,9 @@ def _read_cells(table: Table, reading: Reading) -> Evaluation:
             rows.append(cells)
     if not rows:
         raise reading.refusal(None, _EMPTY)
-    columns: Sequence[tuple[str, Cells]] = list(
-        zip(table.header, zip(*rows, strict=False), strict=False)
-    )
+    if table.decimal_habit == "unknown":
+        rows = with_decimal_points(rows)
+    columns = list(zip(table.header, zip(*rows, strict=False), strict=False))
     return read_table(columns, places, reading)
 
 

@@ -24,6 +24,7 @@ LABELS = ("risk", "group", "split", "difficulty")
 _CHOICES = {"risk": get_args(Risk), "split": get_args(Split)}
 _WORDS = GRADES | dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
 _DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+(e[+-]?\d+)?")
+_EUROPEAN = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})*(,\d+)?")
 _DECIMALS = 9  # Ragas adds 1e-10 to its divisors, and that is no change
 _MOST_LISTED = 10
 
@@ -62,6 +63,11 @@ class Reading:
             del found["split"]  # data sets say `train` and `test`
         return found
 
+    def refuse_pick(self) -> None:
+        """Ignored, it would have one file compared with itself."""
+        if self.pick is not None:
+            raise self.refusal(None, "it does not tell systems apart, so --pick has no choice")
+
     def picked(self, systems: Mapping[str, Collection[str]]) -> str:
         """`systems` gives each one's title with its other names. Only one will ship, so the
         gains of one must not offset the losses of another."""
@@ -95,9 +101,19 @@ def _written(text: str) -> float | None:
         return None
     if text in _WORDS:
         return _WORDS[text]
-    digits = text.removesuffix("%").strip().replace("−", "-")
+    digits = text.removesuffix("%").removeprefix("$").strip().replace("−", "-")
     value = float(digits.replace(",", ".") if _DECIMAL_COMMA.fullmatch(digits) else digits)
     return number(value / 100 if text.endswith("%") else value)
+
+
+def with_decimal_points(rows: list[list[str]]) -> list[list[str]]:
+    """If one cell shows that the file has decimal commas, that settles 4,333 and 1.050 as well."""
+    if not any(_DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row):
+        return rows
+    return [
+        [c.replace(".", "").replace(",", ".") if _EUROPEAN.fullmatch(c) else c for c in row]
+        for row in rows
+    ]
 
 
 def is_grade(value: object) -> bool:

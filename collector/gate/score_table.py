@@ -3,9 +3,10 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from typing import Any, get_args
 
-from stopline.analysis.gate.directions import Way, is_expense, way_of
+from stopline.analysis.gate.directions import Way, way_of
 from stopline.analysis.gate.evaluation import Evaluation, Row, fingerprint
 from stopline.analysis.plan.metrics import Status
 from stopline.analysis.text import quote
@@ -25,6 +26,10 @@ from stopline.collector.gate.fields import (
 Cells = Sequence[Any]
 
 IDS = ("case_id", "id", "question_id", "query_id", "qid", "test_id", "sample_id", "request_id")
+NO_KEY = (
+    "no column says which case a row is; call one `id` or `question`, in a header with commas, "
+    "semicolons or tabs between the names"
+)
 
 _SYSTEMS = ("arm", "variant", "system", "provider", "model")
 _VARIANTS = ("reference", "ground_truth", "expected_output", "user", "role", "persona_name")
@@ -36,6 +41,7 @@ _DOCUMENTS = {
     "cited_ids": "cited",
 }
 _VERDICTS = ("correct", "is_correct", "pass", "passed", "success")
+_ERRORS = ("error", "error_message", "exception")
 _STATUSES = {
     **{status: status for status in get_args(Status)},
     **dict.fromkeys(("ok", "success", "succeeded", "completed", "done", "200"), "answered"),
@@ -49,6 +55,7 @@ _NO_SCORE = re.compile(
     r"|timestamp|date|at|seed|repeat|version)$|^(|no|row|run|turn|rubrics|unnamed_\d+|index_.*)$"
 )
 _MOST_NAMED = 20
+_SAMPLED = 1_000
 
 
 def folded(column: str) -> str:
@@ -125,6 +132,8 @@ class _Table:
                 picked = self._reading.picked(dict.fromkeys(systems, ()))
                 self._keep([n for n, system in enumerate(systems) if system == picked])
                 break
+        else:
+            self._reading.refuse_pick()
         found = {name: set(map(label, set(map(str, self._take(name))))) for name in _SYSTEMS}
         return {name: sorted(filter(None, values)) for name, values in found.items() if any(values)}
 
@@ -155,10 +164,14 @@ class _Table:
                 remedy = f"use one of {', '.join(get_args(Status))}, or rename the column"
                 raise self._reading.refusal(self.places[n], f"its status is not known; {remedy}")
             found[n] = "error" if word == "error" else None if is_graded else _STATUSES[word]
-        if not any(_is_number(cell) and number(cell) not in (None, 0, 1) for cell in self._errors):
-            for n, cell in enumerate(self._take("error")):
-                if not _is_number(cell) or number(cell):
-                    found[n] = "error"
+        for name in _ERRORS:
+            # An `error` in figures, other than 0 and 1, is a score.
+            if not any(
+                _is_number(c) and number(c) not in (None, 0, 1) for c in self.cells.get(name, ())
+            ):
+                for n, cell in enumerate(self._take(name)):
+                    if not _is_number(cell) or number(cell):
+                        found[n] = "error"
         return found
 
     def labels(self) -> dict[str, Cells]:
@@ -185,19 +198,12 @@ class _Table:
         scores, ways, verdicts, read = {}, {}, [], self._reading.score
         for key, name in list(self._unused.items()):
             metric, cells = "score." + re.sub(r"^(scores?|metrics?)\.", "", name), self.cells[key]
-            way, is_said = way_of(metric), metric in self._reading.said
-            if not is_said and (
-                (_NO_SCORE.search(key) and not is_expense(metric)) or key in QUESTIONS
-            ):
-                del self._unused[key]
-            elif is_said or way != "unknown" or _mostly_numbers(cells):
+            if metric in self._reading.said or _is_score(key, metric, cells):
                 values = [read(metric, c, p) for c, p in zip(cells, self.places, strict=True)]
+                given = (c for c, value in zip(cells, values, strict=True) if value is not None)
                 # "pass" is good whatever the column is called.
-                graded = next(
-                    (is_grade(c) for c, v in zip(cells, values, strict=True) if v is not None),
-                    False,
-                )
-                scores[metric], ways[metric] = values, "higher" if graded else way
+                graded = is_grade(next(given, None))
+                scores[metric], ways[metric] = values, "higher" if graded else way_of(metric)
                 is_named = folded(metric.removeprefix("score.")) in _VERDICTS
                 if graded or (is_named and all(0 <= (v or 0) <= 1 for v in values)):
                     verdicts.append(metric)
@@ -205,9 +211,16 @@ class _Table:
         return scores, ways, verdicts
 
     def notes(self) -> Iterator[Note]:
-        if names := [name for key, name in self._unused.items() if key not in _VARIANTS]:
+        if names := [
+            name
+            for key, name in self._unused.items()
+            if not _NO_SCORE.fullmatch(key) and key not in (*_VARIANTS, *QUESTIONS, *IDS)
+            if not _NO_SCORE.search(key) or _mostly_numbers(self.cells[key])
+        ]:
             listed = ", ".join(map(quote, names[:_MOST_NAMED]))
-            message = f"columns of {self._reading.name} that hold no scores were left out: {listed}"
+            message = (
+                f"these columns were not taken for scores, unless --better names them: {listed}"
+            )
             yield Note(code="unknown_fields", message=message)
         if self._summary:
             message = f"{self._reading.name}:{self._summary} sums up the others, and was left out"
@@ -221,10 +234,6 @@ class _Table:
         rows = zip(self.places, *columns.values(), strict=True)
         return [read(dict(zip(columns, cells, strict=True)), place) for place, *cells in rows]
 
-    @property
-    def _errors(self) -> Cells:
-        return self.cells.get("error", ())
-
     def _take(self, name: str) -> Cells:
         self._unused.pop(name, None)
         return self.cells.get(name, ())
@@ -235,10 +244,13 @@ class _Table:
         self.cells = {name: [cells[n] for n in kept] for name, cells in self.cells.items()}
 
 
-NO_KEY = (
-    "no column says which case a row is; call one `id` or `question`, in a header with commas, "
-    "semicolons or tabs between the names"
-)
+def _is_score(key: str, metric: str, cells: Cells) -> bool:
+    """One that is surely named as a score is read as one, so that a word in it is an error."""
+    is_known = way_of(metric) != "unknown"
+    if _NO_SCORE.search(key) or key in QUESTIONS:
+        return is_known and _mostly_numbers(cells)  # as `context_precision_with_reference` is
+    is_sure = way_of(metric) == "higher" or way_of("score." + key.rpartition("_")[2]) == "lower"
+    return (is_known and is_sure) or "(mode=" in metric or _mostly_numbers(cells)
 
 
 def _is_number(cell: object) -> bool:
@@ -250,5 +262,6 @@ def _is_number(cell: object) -> bool:
 
 
 def _mostly_numbers(cells: Cells) -> bool:
-    numbers = [number(cell) for cell in cells if _is_number(cell)]
-    return sum(value is not None for value in numbers) >= max(1, len(cells) - len(numbers))
+    filled = (cell for cell in cells if not _is_number(cell) or number(cell) is not None)
+    sample = list(islice(filled, _SAMPLED))
+    return 2 * sum(map(_is_number, sample)) >= len(sample) > 0

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from heapq import nsmallest
 from itertools import islice
 
 from stopline.analysis.diagnosis.stages import STAGES
@@ -131,7 +132,9 @@ def _versions(verdict: GateVerdict, say: Language) -> Iterator[Block]:
 
 
 def _critical(verdict: GateVerdict, say: Language) -> Iterator[Block]:
-    yield critical_table(verdict, ARMS, say, "case")
+    is_idle = all(row.status == "not_monitored" for row in verdict.critical)
+    if not (say.terse and verdict.of_evaluations and is_idle):  # a note says so
+        yield critical_table(verdict, ARMS, say, "case")
     if alerts := [reason_point(verdict, alert, say) for alert in verdict.alerts]:
         yield Points(alerts, say("gate.alerts"))
 
@@ -228,14 +231,14 @@ def _falls(verdict: GateVerdict, say: Language) -> Iterator[Block]:
         lost = fall.candidate is None
         return not case.high_risk, not lost, -abs(fall.baseline - (fall.candidate or 0))
 
-    falls = sorted(((c, f) for c in verdict.cases for f in c.falls), key=lambda pair: order(*pair))
+    falls = [(case, fall) for case in verdict.cases for fall in case.falls]
     rows = (
         [
             Cell(Name(case.id), _about(case, say)),
             Cell(Name(fall.metric)),
             *(Cell(say.level(value, "amount")) for value in (fall.baseline, fall.candidate)),
         ]
-        for case, fall in falls
+        for case, fall in nsmallest(_LISTED, falls, key=lambda pair: order(*pair))
     )
     return _first_rows(("gate.case", "metrics.metric", *_ARM_TITLES), rows, len(falls), say)
 

@@ -413,3 +413,42 @@ def test_the_command_takes_two_files(tmp_path):
     ]
     assert [run.exit_code for run in runs] == [3, 4]
     assert "SECRET" not in runs[0].output + runs[1].output
+
+
+def test_a_column_is_a_score_by_its_name_and_content_and_one_in_doubt_is_named(compare):
+    numbers = ("llm_context_precision_with_reference", "toxic_response", "has_answer", "run_id")
+    texts = ("hallucination_reason", "failure_category")
+    run = table(3, **dict.fromkeys(numbers, 1), **dict.fromkeys(texts, "SECRET"))
+    verdict = compare(run, run)
+    assert list(means(verdict)) == [f"score.{name}" for name in numbers[:2]]
+    assert verdict.warnings[-1].message.endswith('"has_answer", "run_id", "failure_category"')
+    assert "score.has_answer" in means(compare(run, run, better={"score.has_answer": "higher"}))
+    with pytest.raises(UserError, match="toxicity is not a number"):
+        compare(run, run.assign(toxicity="low"))
+
+
+def test_one_decimal_comma_settles_the_files_other_numbers(compare):
+    run = "id;quality;latency_ms\na;4,333;950\nb;0,5;1.050\n"
+    assert means(compare(run, run)) == {"score.quality": 2.4165, "score.latency_ms": 1000}
+
+
+def test_an_error_in_a_table_does_not_look_fast(compare):
+    after = table(2, recall=1, latency_ms=[1, 900], error_message=["SECRET", ""])
+    assert means(compare(table(2, recall=1, latency_ms=900), after))["score.latency_ms"] == 900
+
+
+@pytest.mark.parametrize("after", [0, NAN])
+def test_a_high_risk_case_that_the_baseline_did_not_score_is_no_pass(compare, after):
+    runs = (table(correct=[v] + [1] * 39, risk=["high"] + ["low"] * 39) for v in (NAN, after))
+    assert "nothing shows whether high-risk" in compare(*runs).reasons[0].message
+
+
+@pytest.mark.parametrize("run", [TWO, [bedrock(0, Correctness=1)]])
+def test_a_pick_is_never_ignored(compare, run):
+    with pytest.raises(UserError, match="--pick has no choice"):
+        compare(run, run, picks=("old", "new"))
+
+
+def test_one_table_can_hold_both_runs(compare):
+    both = pd.concat([TWO.assign(arm="old"), TWO.assign(arm="new", recall=0.5)])
+    assert compare(both, both, picks=("old", "new")).comparisons[0].difference == -0.5
