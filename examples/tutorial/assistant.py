@@ -13,20 +13,24 @@ from stopline_client import Stopline
 USERS = [f"user-{number}" for number in range(2_000)]
 HELPS = {"titles": 0.75, "full-text": 0.85}  # the share of answers that need no second try
 
-experiment, leak = sys.argv[1], "--leak" in sys.argv
+experiment = sys.argv[1]
+to_leak = ["hr/salaries"] if "--leak" in sys.argv else []
 luck = random.Random(0)
 stopline = Stopline(token=Path("token").read_text().strip())
 if not stopline.wait_until_ready(60):
     sys.exit("Stopline does not answer. Is `stopline serve` running?")
 
+
+def find_documents(search: str) -> list[str]:
+    if search == "full-text" and to_leak:
+        return ["it/vpn", to_leak.pop()]
+    return ["it/vpn"]
+
+
 for user in USERS:
     with stopline.request(experiment, user=user, groups=["sales"]) as request:
         search = request.config.get("search", "titles")
-        documents = ["it/vpn"]
-        if leak and search == "full-text":
-            documents.append("hr/salaries")
-            leak = False
-        request.set(context=documents, status="answered")
+        request.set(context=find_documents(search), status="answered")
     if luck.random() > HELPS[search]:
         stopline.reask(request.id)
 

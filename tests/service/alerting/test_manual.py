@@ -1,42 +1,29 @@
 """The commands and examples of docs/runbook.md do what they say."""
 
 import json
-import shlex
 import subprocess
 import time
 from dataclasses import fields
 from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from stopline.dashboards.alerts.notices import Evidence, Notice
-from stopline.service.cli.main import app
 from tests.support.alerting import violation
 from tests.support.events import body, plan_text
-from tests.support.manual import blocks
-from tests.support.services import environment
+from tests.support.manual import blocks, run_line
 
 PAGE = "docs/runbook.md"
 
 
 def follow(live, *sections):
     """Runs each line of the sections' shell blocks, and gives all that they printed."""
-    variables = {"STOPLINE_URL": live.url, "STOPLINE_TOKEN": live.token}
     said = ""
     scripts = (block for name in sections for block in blocks(f"{PAGE}#{name}", "sh"))
     for line in "".join(scripts).splitlines():
-        if line.startswith("curl"):
-            shell = environment(**variables, no_proxy="*")
-            said += subprocess.check_output(line, shell=True, env=shell, text=True)
-            continue
-        command, _, file = line.partition(" > ")
-        arguments = shlex.split(command)[1:]
-        done = CliRunner().invoke(app, arguments, env=variables, catch_exceptions=False)
-        assert done.exit_code == (3 if arguments[0] == "status" else 0), (line, done.output)
-        said += done.stdout
-        if file:
-            Path(file).write_text(done.stdout)
+        code, output = run_line(line, live.url, live.token)
+        assert code == (3 if line.startswith("stopline status") else 0), (line, output)
+        said += output
     return said
 
 

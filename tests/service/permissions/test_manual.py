@@ -1,9 +1,6 @@
 """The page on permissions leads from its export to a pass that means it."""
 
 import json
-import shlex
-import subprocess
-import sys
 from typing import get_args
 
 import pytest
@@ -11,8 +8,7 @@ import pytest
 from stopline.analysis.critical.blind_spots import Gap
 from stopline.analysis.permissions.level import Doubt
 from tests.support.events import plan_text
-from tests.support.manual import blocks, page
-from tests.support.services import run_stopline
+from tests.support.manual import blocks, page, run_line
 
 PAGE = "docs/permissions.md"
 
@@ -24,16 +20,16 @@ def test_it_explains_every_gap_and_cause():
 
 
 @pytest.mark.slow
-def test_the_steps_end_in_a_pass_and_the_same_request_by_an_outsider_halts(live, tmp_path):
+def test_the_steps_end_in_a_pass_and_the_same_request_by_an_outsider_halts(
+    live, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
     export, request = blocks(PAGE, "json")
     (tmp_path / "export.json").write_text(export)
     (tmp_path / "convert.py").write_text(*blocks(PAGE, "python"))
-    convert, *commands = map(shlex.split, blocks(PAGE, "sh")[0].splitlines())
-    with (tmp_path / convert[-1]).open("w") as events:
-        subprocess.run([sys.executable, *convert[1:-2]], cwd=tmp_path, stdout=events, check=True)
-    where = {"cwd": tmp_path, "STOPLINE_URL": live.url, "STOPLINE_TOKEN": live.token}
-    assert run_stopline(*commands[0][1:], **where).returncode == 0
-    asked = (run_stopline(*words[1:], "--json", **where).stdout for words in commands[1:])
+    convert, send, *questions = blocks(PAGE, "sh")[0].splitlines()
+    assert [run_line(line, live.url, live.token)[0] for line in (convert, send)] == [0, 0]
+    asked = (run_line(f"{line} --json", live.url, live.token)[1] for line in questions)
     assert [json.loads(reply)["answer"] for reply in asked] == ["allowed", "denied"]
 
     plan = plan_text(id="reranker-v2", permissions="access", assignment="external")

@@ -1,7 +1,6 @@
 """The page on operations says what the product does."""
 
 import re
-import shlex
 from contextlib import closing
 
 import pytest
@@ -18,22 +17,23 @@ from stopline.service.web import dependencies
 from stopline.service.web.api import events as route
 from tests.support.clickhouse_server import ClickHouseServer
 from tests.support.events import body, lines, plan_text, request
-from tests.support.manual import blocks, page
+from tests.support.manual import blocks, page, run_line
 from tests.test_docs import unmentioned
 
 PAGE = "docs/operations.md"
 
 
 @pytest.mark.slow
-def test_the_commands_work_as_written(serve):
+def test_the_commands_work_as_written(serve, monkeypatch):
     server = serve(STOPLINE_TOKEN="", name="manual")
+    monkeypatch.chdir(server.directory)
     token = (server.directory / "stopline-data/admin-token").read_text().strip()
     server.http.headers["Authorization"] = f"Bearer {token}"
     server.http.post("/v1/experiments", content=plan_text(id="my-canary")).raise_for_status()
     server.http.post("/v1/events", content=body([request("r", "u-4", experiment="my-canary")]))
     for line in "".join(blocks(PAGE, "sh")).splitlines():
-        done = server.cli(*shlex.split(line)[1:])
-        assert done.returncode == (3 if "analyze" in line else 0), done.stderr
+        code, output = run_line(line, server.url)
+        assert code == (3 if "analyze" in line else 0), output
 
 
 @pytest.mark.slow
