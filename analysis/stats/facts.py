@@ -11,9 +11,11 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 
-UNUSABLE = -1
+WITHDRAWN = -1
+"""The arm of a request that later spans of its trace have unstamped, or given another id."""
+UNUSABLE = -2
 """The arm of a request that names an arm the plan lacks, or lacks the plan's unit."""
-EXCLUDED = -2
+EXCLUDED = -3
 """Less the index of the arm served, the arm of a request whose unit is under `exclude`."""
 
 REQUESTS_PER_PART = 100_000

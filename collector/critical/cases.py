@@ -9,6 +9,7 @@ from stopline.analysis.critical import rules
 from stopline.analysis.critical.rules import Case, Failure, TicketSeen, Version
 from stopline.analysis.permissions.readers import Reader
 from stopline.collector.critical.prefilter_sql import cases_sql
+from stopline.collector.events.schema import WITHDRAWN
 from stopline.collector.store.client import Store
 
 _ANY_ARRIVAL = 2**62
@@ -44,6 +45,7 @@ class _Row(NamedTuple):
     salvaged: bool
     unread: str
     attributes: dict[str, str]
+    trace_spans: float
     request_hash: int
 
 
@@ -91,10 +93,23 @@ def with_requests(store: Store, violations: list[Failure]) -> list[Failure]:
     return [cases.get(each.request_id, Case("")).owning(each) for each in violations]
 
 
+def _current(rows: list[_Row]) -> Iterator[_Row]:
+    """Part of a trace may have had the wrong user or id. No document is forgotten with it."""
+    traced = sorted((row for row in rows if row.trace_spans), key=attrgetter("trace_spans"))
+    fullest = {row.trace_id: row for row in traced}
+    for row in rows:
+        later = fullest[row.trace_id] if row.trace_spans else row
+        is_replaced = later.trace_spans > row.trace_spans and (
+            later.trace_spans == WITHDRAWN or set(row.documents) <= set(later.documents)
+        )
+        if not is_replaced:
+            yield row
+
+
 def _case(request_id: str, rows: Iterable[_Row]) -> tuple[Case, set[str]]:
     case, contested = Case(request_id), set()
     seen: set[object] = set()
-    for row in sorted(rows, key=attrgetter("arrived")):
+    for row in _current(sorted(rows, key=attrgetter("arrived"))):
         if (sent := (row.digest, row.salvaged, row.unread)) in seen:
             continue  # a duplicate must not pass for a mended version
         seen.add(sent)

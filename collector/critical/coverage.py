@@ -9,7 +9,7 @@ from stopline.analysis.critical.rules import MATCHED, UNANSWERED, UNCHECKED
 from stopline.analysis.plan.metrics import ANSWERING
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.stats.observation import Permissions, Unchecked
-from stopline.collector.events.schema import MAX_SECONDS_AHEAD, PERMISSIONS
+from stopline.collector.events.schema import MAX_SECONDS_AHEAD, PERMISSIONS, WITHDRAWN
 from stopline.collector.requests.refusals import ABOUT_NOTHING
 from stopline.collector.store.client import Store
 
@@ -134,6 +134,10 @@ def read_checked(store: Store, rollout: Rollout, since: float, now: float) -> Ch
                 max(context != [''] OR cited != ['']) AS has_lists
             FROM events WHERE type = 'request' AND NOT salvaged AND arrived >= {first}
                 AND arms[{{experiment:String}}] = {{winner:String}} AND time >= {first}
+                AND request_hash NOT IN (
+                    SELECT request_hash FROM events
+                    WHERE type = 'request' AND arrived >= {first} AND trace_spans = {WITHDRAWN}
+                )
             GROUP BY request_hash
         )""",
         experiment=rollout.plan.id,

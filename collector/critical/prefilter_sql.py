@@ -55,7 +55,8 @@ def cases_sql(suspects: str, contested: str | None, newest: int) -> str:
         request_id, type, {SECONDS}, arrived / 1e6, user, org, groups, arms, status,
         expected_status, {DOCUMENTS},
         trace_id, ticket_id, key, {f"key IN ({contested})" if contested else "false"}, confirmed,
-        kind, document, hex(digest), salvaged, reason, attributes, request_hash
+        kind, document, hex(digest), salvaged, reason, attributes, ifNotFinite(trace_spans, 0),
+        request_hash
     FROM events
     PREWHERE request_hash GLOBAL IN ({suspects})
     WHERE {_IN_A_CASE} AND arrived <= {newest}

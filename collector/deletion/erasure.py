@@ -178,11 +178,12 @@ class Erasures:
 
     def _purge(self, since: int) -> Erased:
         store, rows = self._store, self._erased_rows(since)
-        # An outcome names only its request, so each request needs a tombstone of its own.
+        # An outcome names only its request, and a span its trace, so each needs its own tombstone.
+        known = self._known.users
         requests = {
             row.request_id: until
             for row in rows
-            if row.type == "request" and (until := self._known.users.get(_digest(row.user), 0))
+            if row.type in ("request", "spans") and (until := known.get(_digest(row.user), 0))
         }
         buried = self._known.requests
         if new := {id_: t for id_, t in requests.items() if buried.get(_digest(id_), -1) < t}:
@@ -194,7 +195,8 @@ class Erasures:
                 delete_events(store, among("digest", (row.digest for row in rows)))
                 delete(store, "findings", among(FINDING_KEY, self._erased_findings()))
         types = [row.type for row in rows if row.type in EVENT_TYPES]
-        return Erased(len(types), len(requests), sum(type_ in PERMISSIONS for type_ in types))
+        theirs = {row.request_id for row in rows if row.type == "request"} & requests.keys()
+        return Erased(len(types), len(theirs), sum(type_ in PERMISSIONS for type_ in types))
 
     def _erased_rows(self, since: int) -> list[_Row]:
         known = self._known

@@ -28,6 +28,9 @@ class Line(msgspec.Struct, frozen=True, gc=False):
     `json` then holds whatever could be read, because that still goes through the critical rules.
     """
 
+    in_own_words: bool = False
+    """`error` has none of the sender's text, so viewers may read it."""
+
 
 Piece = Line | Iterable[Line]
 """A reader may hand over many lines together, in a form that is quicker to store."""

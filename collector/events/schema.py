@@ -32,6 +32,9 @@ TYPE_LIKENESS = 0.75
 NO_TIME = 0
 """The time of a table row that has none."""
 
+WITHDRAWN = 65_000
+"""The `trace_spans` of the version that takes back an id: a later span gave the request another."""
+
 _T = TypeVar("_T")
 Critical = Annotated[_T, Salvage.VALUE]
 Identity = Annotated[_T, Salvage.UNDAMAGED]
@@ -99,6 +102,7 @@ Tokens = Annotated[
     *_map('{"input": 1200, "output": 300}, with no negative number'),
     Named("kinds of token", "tokens.{}"),
 ]
+SpanCount = Annotated[float, Meta(ge=1, le=WITHDRAWN), Remedy("leave it out; Stopline sets it")]
 Sample = Literal["random", "targeted"]
 Time = Annotated[
     Annotated[datetime, Meta(tz=True)] | Annotated[float, Meta(ge=0, le=1e15)],
@@ -162,6 +166,8 @@ class Request(Event, kw_only=True):
     failed_stage: Annotated[Label, _STAGES] = None
     versions: Versions | None = None
     trace_id: Critical[OptionalId] = None
+    trace_spans: Critical[SpanCount | None] = None
+    """Set for a version made from a trace. It replaces those made from fewer of its spans."""
     attributes: Critical[Attributes | None] = None
     tokens: Tokens | None = None
     outcomes: Outcomes | None = None

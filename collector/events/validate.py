@@ -127,7 +127,7 @@ def stamp_arrival(rows: bytes, arrived: int) -> bytes:
 
 def _decode(line: Line) -> refused.Inspection:
     if line.error:
-        return Problem(_BY_A_READER, line.error), ()
+        return Problem(line.error if line.in_own_words else _BY_A_READER, line.error), ()
     if len(line.json) > MAX_LINE_BYTES:
         remedy = "send ids, not text, one event a line"
         return Problem.plain(f"the line is over {MAX_LINE_BYTES:,} bytes; {remedy}"), ()

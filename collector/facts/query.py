@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from stopline.analysis.plan.metrics import FAILED
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.plan.needs import EVIDENCE
-from stopline.analysis.stats.facts import EXCLUDED, UNUSABLE, Facts
+from stopline.analysis.stats.facts import EXCLUDED, UNUSABLE, WITHDRAWN, Facts
 from stopline.collector.facts.buckets import buckets
 from stopline.collector.requests.fold_sql import (
     UNIT_COLUMNS,
@@ -60,7 +60,7 @@ class FactReader:
             unfinished=column("unfinished", bool),
             complete=column("complete", bool),
             unpriced=column("unpriced", bool),
-            lines=column("lines", np.uint32),
+            lines=column("line_count", np.uint32),
             merged=column("other_users", np.uint32),
             versions=self._coded(table["versions_json"]),
             values=matrix("metric_values", len(plan.metrics), np.float64),
@@ -108,6 +108,7 @@ def _ask(store: Store, plan: Plan, condition: str, having: str) -> pa.Table:
             {session} AS session_hash,
             time / 1e6 AS seconds,
             multiIf(
+                arm = '', {WITHDRAWN},
                 (indexOf({{arms:Array(String)}}, arm) - 1 AS served) < 0 OR {unit} = '', {UNUSABLE},
                 is_excluded, {EXCLUDED} - served,
                 served
@@ -118,7 +119,7 @@ def _ask(store: Store, plan: Plan, condition: str, having: str) -> pa.Table:
             status = 'started' AS unfinished,
             complete,
             {unpriced} AS unpriced,
-            lines,
+            lines * (arm != '') AS line_count,
             other_users,
             toJSONString(versions) AS versions_json,
             {values(plan.metrics)} AS metric_values,
@@ -132,7 +133,7 @@ def _ask(store: Store, plan: Plan, condition: str, having: str) -> pa.Table:
             CAST([{", ".join(feeds)}], 'Array(UInt8)') AS feeds,
             CAST([{", ".join(f"has_{each}" for each in EVIDENCE)}], 'Array(UInt8)') AS evidence,
             last_arrived
-        FROM ({requests_sql(condition)})
+        FROM ({requests_sql(condition, withdrawn=True)})
         WHERE {having}
         """,
         arms=list(plan.arm_names),

@@ -47,10 +47,12 @@ def requests_sql(
     targeted: bool = False,
     unbounded: bool = False,
     stamped: bool = True,
+    withdrawn: bool = False,
 ) -> str:
     """One row for each request stamped with `{experiment:String}`, given `plan_parameters`.
 
-    With `stamped` false, it is one for each of the other requests.
+    With `stamped` false, it is one for each of the other requests. With `withdrawn`, a request
+    whose trace has taken its stamp back is there too, with no arm, so that a cache can forget it.
 
     `condition` must keep all of a request's events or none, so it tests `request_hash`. Targeted
     reviews are left out unless asked for, since they would bias a rate. The engine drops the
@@ -58,6 +60,8 @@ def requests_sql(
     2 KB a request, so a caller that does not bound their number must say so.
     """
     wanted = "is_request AND stamp != ''" if stamped else "is_request"
+    kept = "arm != ''" if stamped else "arm = '' AND max(is_request)"
+    kept = f"max({wanted})" if withdrawn else kept
     return f"""
     SELECT
         *,
@@ -85,7 +89,10 @@ def requests_sql(
             -- A request that hangs must stay in its stratum, so a label counts for a little.
             if(e.status = 'started', e.difficulty != '', 2 + (e.status IN {get_args(FailedStatus)}))
                 AS finality,
-            bitShiftLeft(toUInt64(finality), 62) + bitShiftRight(e.digest, 2) AS precedence,
+            -- Before that, a request's own events beat its trace, and more of a trace beats less.
+            NOT isNaN(e.trace_spans) AS is_traced,
+            bitShiftLeft(toUInt64(if(is_traced, e.trace_spans, 65535)), 48)
+                + bitShiftLeft(toUInt64(finality), 46) + bitShiftRight(e.digest, 18) AS precedence,
             indexOf(groupArrayIf(precedence, is_request), maxIf(precedence, is_request)) AS winner,
             e.arms[{{experiment:String}}] AS stamp,
             {"true" if targeted else "e.sample != 'targeted'"} AS sampled,
@@ -98,7 +105,7 @@ def requests_sql(
         SELECT
             e.request_hash AS request_hash,
             {", ".join(map(_winning, FIELDS["request"].values()))},
-            argMaxIf(stamp, precedence, is_request AND stamp != '') AS arm,
+            argMaxIf(stamp, precedence, is_request AND (stamp != '' OR is_traced)) AS arm,
             countIf(is_label AND e.expected != {NOT_SENT}) AS list_labels,
             argMaxIf(e.expected, (e.time, e.digest), is_label AND e.expected != {NOT_SENT})
                 AS labelled_expected,
@@ -117,9 +124,10 @@ def requests_sql(
             max(is_request AND (e.context[1] != '' OR e.cited[1] != '')) AS has_documents,
             tickets > 0 AS has_ticket,
             max(e.expected_status != '') AS expects_status,
-            length(arrayDistinct(groupArray(e.digest))) AS lines,
-            length(arrayDistinct(groupArrayIf(cityHash64(e.user), is_request AND stamp != ''))) - 1
-                AS other_users,
+            length(arrayDistinct(groupArray(if(is_traced, 0, e.digest)))) AS lines,
+            greatest(length(arrayDistinct(
+                groupArrayIf(cityHash64(e.user), is_request AND stamp != '' AND NOT is_traced)
+            )) - 1, 0) AS other_users,
             minIf(e.arrived, {wanted}) AS first_arrived,
             max(e.arrived) AS last_arrived
         FROM (
@@ -128,7 +136,7 @@ def requests_sql(
             WHERE type IN {OF_A_REQUEST} AND NOT salvaged
         ) AS e
         GROUP BY e.request_hash
-        HAVING {"arm != ''" if stamped else "arm = '' AND max(is_request)"}
+        HAVING {kept}
         {"" if unbounded else _ONE_LEVEL}
     )"""
 

@@ -57,13 +57,27 @@ class Compiler:
 
     def _priced(self, prices: Sequence[tuple[str, float, float]]) -> str:
         """A request that names no model has the only one, if the plan prices just one."""
-        unnamed = [("", *prices[0][1:])] if len(prices) == 1 else []
-        branches = (
-            f"versions['model'] = {self.text(model)}, "
+        if not prices:
+            return _UNKNOWN
+        named = [(self.text(model), input_, output) for model, input_, output in prices]
+        unnamed = [("''", *prices[0][1:])] if len(prices) == 1 else []
+        branches = [
+            f"versions['{key}'] = {model}, "
             f"({input_!r} * tokens['input'] + {output!r} * tokens['output']) / 1e6, "
-            for model, input_, output in (*prices, *unnamed)
+            for key, models in (("served_model", named), ("model", [*named, *unnamed]))
+            for model, input_, output in models
+        ]
+        # A request that used several models has each one's share, as `input:<model>`.
+        ins, outs = (
+            [f"ifNull(tokens[{self.text(f'{side}:{model}')}], 0)" for model, *_ in prices]
+            for side in ("input", "output")
         )
-        return f"multiIf({''.join(branches)}{_UNKNOWN})" if prices else _UNKNOWN
+        costs = (
+            f"{input_!r} * {its_in} + {output!r} * {its_out}"
+            for (_, input_, output), its_in, its_out in zip(prices, ins, outs, strict=True)
+        )
+        is_whole = f"{' + '.join((*ins, *outs))} = tokens['input'] + tokens['output']"
+        return f"multiIf({''.join(branches)}{is_whole}, ({' + '.join(costs)}) / 1e6, {_UNKNOWN})"
 
     def truth(self, expression: ex.Expression) -> str:
         """A nullable boolean."""

@@ -51,6 +51,14 @@ def serve(
         float,
         typer.Option(envvar="STOPLINE_LOOK_SECONDS", min=0.1, max=60, help="Time between looks."),
     ] = 2.0,
+    otlp_document_key: Annotated[
+        str | None,
+        typer.Option(
+            envvar="STOPLINE_OTLP_DOCUMENT_KEY",
+            metavar="KEY",
+            help="In traces, take a retrieved document's id from this key of its metadata.",
+        ),
+    ] = None,
     alertmanager: common.Alertmanager = None,
     webhook: common.Webhook = None,
     slack_webhook: common.SlackWebhook = None,
@@ -80,6 +88,7 @@ def serve(
         ),
         retention_days=retention_days,
         look_seconds=look_seconds,
+        otlp_document_key=otlp_document_key,
     )
     with open_server(settings) as server:
         # uvicorn raises the signal again after draining, which must not cut the clean-up short.

@@ -25,6 +25,7 @@ from stopline.service.runtime.looks import Monitor
 from stopline.service.runtime.pending import Pending
 from stopline.service.runtime.pipeline import Pipeline
 from stopline.service.runtime.rollouts import Rollouts
+from stopline.service.runtime.traces import Traces
 
 LOOK_SECONDS = 2.0
 SWEEP_SECONDS = 0.5
@@ -94,6 +95,7 @@ class Service:
             clock=clock,
         )
         self.feedback = Feedback(rollouts, pending, erasures, clock)
+        self.traces = Traces(store, rollouts, self.ingest, clock)
         self.monitor = Monitor(
             store=store,
             rollouts=rollouts,

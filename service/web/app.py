@@ -1,4 +1,4 @@
-"""The FastAPI application: its routes, and how each kind of refusal becomes a reply."""
+"""The FastAPI application: its routes, and the parts of the service that they may ask for."""
 
 from importlib.metadata import version
 from importlib.resources import files
@@ -11,7 +11,6 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from fastapi.staticfiles import StaticFiles
 
 from stopline.analysis.errors import UserError
-from stopline.analysis.rollout import RefusedError
 from stopline.collector.store.client import Store, StoreError
 from stopline.collector.writer import BusyError
 from stopline.service.alerting.open_pages import OpenPages
@@ -32,8 +31,9 @@ from stopline.service.runtime.integrity import Integrity
 from stopline.service.runtime.lease import Lease
 from stopline.service.runtime.looks import Monitor
 from stopline.service.runtime.pipeline import Pipeline
-from stopline.service.runtime.rollouts import Rollouts, UnknownExperimentError
+from stopline.service.runtime.rollouts import Rollouts
 from stopline.service.runtime.service import Service
+from stopline.service.runtime.traces import Traces
 from stopline.service.web.api import (
     assignment,
     controllers,
@@ -48,10 +48,12 @@ from stopline.service.web.api import (
     pages,
     permissions,
     reports,
+    traces,
 )
 from stopline.service.web.api import tokens as token_routes
 from stopline.service.web.auth import Viewer
 from stopline.service.web.console import routes
+from stopline.service.web.refusals import refusal_of
 from stopline.service.web.report_cache import ReportCache
 from stopline.service.web.routing_table import RoutingTable
 
@@ -59,6 +61,7 @@ _ROUTERS = (
     events.router,  # routes are tried in order, and these two take nearly every request
     assignment.router,
     feedback.router,
+    traces.router,
     experiments.router,
     reports.router,
     diagnosis.router,
@@ -72,7 +75,6 @@ _ROUTERS = (
     health.router,
     routes.router,
 )
-_RETRY_SOON = {"Retry-After": "1"}
 
 
 def create_app(
@@ -94,6 +96,7 @@ def create_app(
         Integrity: service.integrity,
         Ingest: service.ingest,
         Feedback: service.feedback,
+        Traces: service.traces,
         Monitor: service.monitor,
         Commands: service.commands,
         Pipeline: service.pipeline,
@@ -117,19 +120,7 @@ def create_app(
 
 
 async def _refusal(_: Request, error: Exception) -> JSONResponse:
-    status, message, headers = 422, str(error), None
-    match error:
-        case UnknownExperimentError():
-            status = 404
-        case RefusedError():
-            status = 409
-        case BusyError():
-            status, message, headers = 429, "too much is queued; try again shortly", _RETRY_SOON
-        case StoreError():  # its text may name the store's address, so that goes only to the log
-            status, message, headers = 503, "the store is unavailable; try again", _RETRY_SOON
-        case RequestValidationError():
-            first = error.errors()[0]
-            message = f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+    status, message, headers = refusal_of(error)
     return JSONResponse({"detail": message}, status, headers)
 
 

@@ -4,7 +4,8 @@ import asyncio
 import gzip
 import io
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 from fastapi import Depends, HTTPException, Request
@@ -51,8 +52,8 @@ async def read_body(
     """
     too_large = HTTPException(413, f"the body is over {most_bytes:,} bytes; send less at a time")
     encoding = request.headers.get("content-encoding", "identity").lower()
-    if encoding not in ("identity", "gzip"):
-        raise HTTPException(415, "the only Content-Encoding is gzip")
+    if encoding not in ("identity", "gzip", "deflate"):
+        raise HTTPException(415, "use a Content-Encoding of gzip or deflate, or none")
     if int(request.headers.get("content-length", 0)) > most_bytes:
         raise too_large
     body = bytearray()
@@ -69,17 +70,28 @@ async def read_body(
         raise HTTPException(400, "the body was cut short") from None
     if encoding == "identity":
         return bytes(body)
-    unzipped = bytearray()
-    with gzip.GzipFile(fileobj=io.BytesIO(body)) as file:
-        try:
-            while chunk := await lanes.UNZIPPING.run(request, lambda: file.read(_UNZIP_BYTES)):
-                unzipped += chunk
-                if len(unzipped) > most_bytes:
-                    raise too_large
-                make_room(len(body) + len(unzipped))
-        except (OSError, EOFError, zlib.error):
-            raise HTTPException(400, "the body is not whole gzip data") from None
+    unzipped, pieces = bytearray(), _pieces(bytes(body), encoding)
+    try:
+        while chunk := await lanes.UNZIPPING.run(request, lambda: next(pieces, b"")):
+            unzipped += chunk
+            if len(unzipped) > most_bytes:
+                raise too_large
+            make_room(len(body) + len(unzipped))
+    except (OSError, EOFError, zlib.error):
+        raise HTTPException(400, f"the body is not whole {encoding} data") from None
     return bytes(unzipped)
+
+
+def _pieces(body: bytes, encoding: str) -> Iterator[bytes]:
+    if encoding == "gzip":
+        yield from iter(partial(gzip.GzipFile(fileobj=io.BytesIO(body)).read, _UNZIP_BYTES), b"")
+        return
+    stream = zlib.decompressobj()
+    while piece := stream.decompress(body, _UNZIP_BYTES):
+        yield piece
+        body = stream.unconsumed_tail
+    if stream.unused_data or not stream.eof:
+        raise EOFError
 
 
 async def read_json(request: Request, model: type[_Model], example: str) -> _Model:

@@ -38,6 +38,7 @@ class Settings:
     clickhouse: str | None = field(default=None, repr=False)
     retention_days: int | None = None
     look_seconds: float = LOOK_SECONDS
+    otlp_document_key: str | None = None
     kafka: KafkaSettings | None = None
     notify: NotifySettings | None = None
 
@@ -93,6 +94,7 @@ def open_server(settings: Settings) -> Iterator[HttpServer]:
                 settings.data, settings.clickhouse, settings.look_seconds, settings.retention_days
             )
         )
+        service.traces.document_key = settings.otlp_document_key
         tokens = Tokens(settings.token or admin_token(settings.data), service.tokens)
         alerting = stack.enter_context(closing(Alerting(service, settings.notify)))
         feed = KafkaFeed(service, settings.kafka) if settings.kafka else None

@@ -21,7 +21,9 @@ ALTER TABLE $events
     ADD COLUMN IF NOT EXISTS deny Array(String) DEFAULT materialize(['']),
     ADD COLUMN IF NOT EXISTS parent String,
     ADD COLUMN IF NOT EXISTS attributes Map(String, String),
-    ADD COLUMN IF NOT EXISTS tokens Map(String, Nullable(Float64));
+    ADD COLUMN IF NOT EXISTS tokens Map(String, Nullable(Float64)),
+    ADD COLUMN IF NOT EXISTS trace_spans Float64 DEFAULT materialize(nan),
+    ADD COLUMN IF NOT EXISTS spans String COMMENT 'For type = spans: part of a trace, with no text.';
 
 ALTER TABLE $events MODIFY COLUMN digest UInt64 MATERIALIZED bitXor(
     cityHash64(
@@ -32,6 +34,7 @@ ALTER TABLE $events MODIFY COLUMN digest UInt64 MATERIALIZED bitXor(
     ),
     multiIf(
         type = 'acl', cityHash64(allow, deny, parent),
+        NOT isNaN(trace_spans), cityHash64(attributes, tokens, trace_spans),
         empty(attributes) AND empty(tokens), 0,
         cityHash64(attributes, tokens)
     )

@@ -1,7 +1,5 @@
 """Receiving events."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
@@ -10,24 +8,15 @@ from pydantic import BaseModel
 from stopline.collector.events.json_size import has_more_members
 from stopline.collector.events.lines import Line, split_body
 from stopline.collector.events.validate import Batch
-from stopline.collector.writer import BusyError
 from stopline.service.runtime.ingest import Ingest
 from stopline.service.web import lanes
 from stopline.service.web.auth import Allowed
+from stopline.service.web.bodies import MAX_BODY_BYTES, MAX_BODY_LINES, SMALL_BODY_BYTES, room
 from stopline.service.web.dependencies import part, read_body
-
-MAX_BODY_BYTES = 16 << 20
-MAX_BODY_LINES = 200_000
-MAX_HELD_BYTES = 128 << 20
-"""For all the bodies that are being read, validated or written."""
-SMALL_BODY_BYTES = 64 << 10
-"""A violation is sent by itself. Such a body has room of its own, and waits behind no batch."""
 
 router = APIRouter(tags=["events"])
 
 _SENDER = Allowed("send")
-_ROOM_FOR_SMALL_BYTES = 32 << 20
-_LEAST_HELD_BYTES = 4 << 10
 _BYTES_PER_LINE = 512  # a line of two bytes still becomes a refusal, with its reason and its row
 _EXAMPLE = '{"type": "reask", "time": "2026-03-02T09:00:41Z", "request_id": "r-17"}'
 
@@ -65,7 +54,7 @@ async def send_events(request: Request) -> Response:
     # As dependencies, these two would add about a tenth to a small post's time.
     caller = await _SENDER(request)
     ingest = part(request, Ingest)
-    with _room(request) as make_room:
+    with room(request) as make_room:
         body = await read_body(request, MAX_BODY_BYTES, make_room)
         if len(body) <= SMALL_BODY_BYTES:
             lines = _split(body)
@@ -101,24 +90,3 @@ def _reply(batch: Batch) -> Response:
         receipt["warnings"] = batch.warnings
     status = 422 if rejected else 200
     return Response(msgspec.json.encode(receipt), status, media_type="application/json")
-
-
-@contextmanager
-def _room(request: Request) -> Iterator[Callable[[int], None]]:
-    """One body's share of the memory for bodies. Only the event loop counts, so no lock."""
-    state, held = request.app.state, 0
-
-    def hold(size: int) -> None:
-        nonlocal held
-        state.held_bytes = getattr(state, "held_bytes", 0) + size - held
-        held = size
-
-    def make_room(size: int) -> None:
-        hold(max(size, _LEAST_HELD_BYTES))
-        if state.held_bytes > MAX_HELD_BYTES + _ROOM_FOR_SMALL_BYTES * (size <= SMALL_BODY_BYTES):
-            raise BusyError
-
-    try:
-        yield make_room
-    finally:
-        hold(0)

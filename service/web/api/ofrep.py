@@ -13,6 +13,7 @@ from msgspec import Meta
 from stopline.analysis.text import nearest, quote
 from stopline.collector.events.schema import MAX_ID_LENGTH
 from stopline.service.runtime.lease import Lease
+from stopline.service.runtime.traces import CONFIG_FLAG
 from stopline.service.web.auth import Assigner
 from stopline.service.web.dependencies import Given, read_body
 from stopline.service.web.routing_table import RoutingTable
@@ -20,7 +21,6 @@ from stopline_client.routing import Route, attributes_of
 
 router = APIRouter(prefix="/ofrep/v1/evaluate/flags", tags=["OpenFeature"])
 
-_CONFIG = ":config"  # no experiment's id has a colon
 _MAX_BODY_BYTES = 65_536
 _EXAMPLE = {"context": {"targetingKey": "ana"}}
 _BODY = {"requestBody": {"content": {"application/json": {"example": _EXAMPLE}}}}
@@ -53,7 +53,7 @@ async def evaluate_flag(
     if isinstance(context, dict):
         return _reply({"key": key} | context, 400)
     routes = table.routes
-    route = routes.get(key.removesuffix(_CONFIG))
+    route = routes.get(key.removesuffix(CONFIG_FLAG))
     if route is None:
         remedy = nearest(key, routes) if routes else "no experiment has been started"
         problem = _problem("FLAG_NOT_FOUND", f"there is no flag {quote(key)}; {remedy}")
@@ -78,7 +78,7 @@ async def evaluate_flags(
     flags = [
         _evaluate(key, route, context, leased=leased)
         for experiment, route in table.routes.items()
-        for key in (experiment, experiment + _CONFIG)
+        for key in (experiment, experiment + CONFIG_FLAG)
     ]
     reply = _reply({"flags": flags}, 200)
     digest = hashlib.sha256(reply.body).hexdigest()[:32]
@@ -99,7 +99,7 @@ def _evaluate(key: str, route: Route, context: _Asker, *, leased: bool) -> _Json
     arm, enrolled, bucket, config = route.assign(unit, context.attributes, leased=leased)
     return {
         "key": key,
-        "value": config if key.endswith(_CONFIG) else arm,
+        "value": config if key.endswith(CONFIG_FLAG) else arm,
         "variant": arm,
         # Never DISABLED, on which some providers drop the value: the baseline has a config too.
         "reason": "SPLIT" if enrolled else "STATIC",

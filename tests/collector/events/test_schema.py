@@ -12,6 +12,7 @@ from stopline.collector.events.schema import FIELDS
 
 DECLARED = [field for its in FIELDS.values() for field in its.values() if field.name != "time"]
 NOT_FROM_SENDERS = {"arrived", "salvaged", "source", "line", "reason", "request_hash", "digest"}
+NOT_FROM_SENDERS |= {"spans"}
 COLUMN_TYPES = {
     "text": r"String|LowCardinality\(String\)",
     "number": "Float64",

@@ -14,7 +14,7 @@ from stopline.service.auth.roles import PERMISSIONS
 from stopline.service.auth.token_store import MOST_TOKENS
 from stopline.service.runtime.service import Service
 from stopline.service.web import dependencies
-from stopline.service.web.api import events as route
+from stopline.service.web import bodies
 from tests.support.clickhouse_server import ClickHouseServer
 from tests.support.events import body, lines, plan_text, request
 from tests.support.manual import blocks, page, run_line
@@ -53,16 +53,16 @@ def test_the_limits_are_the_real_ones():
     stated = re.findall(r"^\| [^|]+ \| ([\d,]+)( [KM]iB)?", page(PAGE), re.MULTILINE)
     scale = {"": 1, " KiB": 1 << 10, " MiB": 1 << 20}
     assert [int(number.replace(",", "")) * scale[unit] for number, unit in stated] == [
-        *(route.MAX_BODY_BYTES, route.MAX_BODY_LINES, dependencies._MAX_JSON_BYTES),
+        *(bodies.MAX_BODY_BYTES, bodies.MAX_BODY_LINES, dependencies._MAX_JSON_BYTES),
         *(dependencies.BODY_SECONDS, MAX_LINE_BYTES, 200, schema.MAX_ID_LENGTH),
         *(schema.MAX_DOCUMENT_LENGTH, schema.MAX_NAME_LENGTH, schema.MAX_LIST_LENGTH),
         *(
             schema.MAX_MAP_LENGTH,
             name_limits.MOST_NAMES,
             name_limits.MOST_KINDS,
-            route.MAX_HELD_BYTES,
+            bodies.MAX_HELD_BYTES,
         ),
-        *(route._ROOM_FOR_SMALL_BYTES, writer.MAX_QUEUED_BYTES, MOST_TOKENS),
+        *(bodies._ROOM_FOR_SMALL_BYTES, writer.MAX_QUEUED_BYTES, MOST_TOKENS),
     ]
 
 

@@ -14,8 +14,8 @@ from stopline.collector.events import json_size, name_limits
 from stopline.collector.events import schema as event_types
 from stopline.collector.events.lines import MAX_LINE_BYTES
 from stopline.service.web import dependencies
-from stopline.service.web.api import events as route
-from stopline.service.web.api.events import MAX_BODY_BYTES, MAX_BODY_LINES
+from stopline.service.web import bodies
+from stopline.service.web.bodies import MAX_BODY_BYTES, MAX_BODY_LINES
 from tests.support.events import T0, body, event, lines, plan_text, request, rules, watching
 from tests.support.services import TOKEN, eventually, run_stopline
 
@@ -130,7 +130,7 @@ def test_a_violation_of_one_kind_too_many_still_halts(service):
 
 
 def test_bodies_being_read_are_bounded_and_leave_room_for_a_violation(live, monkeypatch):
-    monkeypatch.setattr(route, "MAX_HELD_BYTES", 1 << 20)
+    monkeypatch.setattr(bodies, "MAX_HELD_BYTES", 1 << 20)
     live.http.post("/v1/experiments", content=plan_text())
     batch = body([request("r-1")]).ljust(100_000)
     with begin_post(live, 2 << 20, b" " * (1 << 20)):

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import httpx
 import pytest
 
-from stopline.service.web.api.events import MAX_BODY_BYTES
+from stopline.service.web.bodies import MAX_BODY_BYTES
 from stopline_client.bucket import bucket
 from tests.support.events import access, body, event, plan_text, request, traffic, user_in
 from tests.support.services import eventually

@@ -1,0 +1,1 @@
+"""Turns OpenTelemetry traces into requests: `otlp`, then `spans`, `stored` and `merge`."""
