@@ -216,7 +216,8 @@ class Reading:
 
     def _documents(self, attributes: Mapping[str, Any], layout: _Layout) -> list[str] | None:
         """None unless every one has an id: a shorter list would pass for a miss."""
-        part = "metadata" if self._document_key else "id"
+        key = self._document_key
+        part = "metadata" if key else "id"
         if layout.documents:
             found = [
                 self._value(attributes[d[part]]) if part in d else None for d in layout.documents
@@ -226,9 +227,11 @@ class Reading:
             listed = listed.get("documents") if isinstance(listed, dict) else listed
             if not isinstance(listed, list):
                 return None
+            if not any(_entry(document, "metadata") for document in listed):
+                key, part = None, "id"  # as under the GenAI conventions, which have none
             found = [_entry(document, part) for document in listed]
-        if self._document_key:
-            found = [_entry(metadata, self._document_key) for metadata in found]
+        if key:
+            found = [_entry(metadata, key) for metadata in found]
         ids = [id_ for each in found if (id_ := _id(each, schema.MAX_DOCUMENT_LENGTH))]
         return ids if len(ids) == len(found) <= schema.MAX_LIST_LENGTH else None
 

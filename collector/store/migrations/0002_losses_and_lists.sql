@@ -49,3 +49,7 @@ ALTER TABLE findings
     ADD COLUMN IF NOT EXISTS doubt LowCardinality(String) COMMENT 'Why a leak is unconfirmed.',
     ADD COLUMN IF NOT EXISTS attributes Array(Tuple(String, String)),
     MODIFY ORDER BY (rule, request_id, subject, report, occasion);
+
+-- A further row for a token that may send events. It repeats the row that created the token.
+ALTER TABLE tokens ADD COLUMN IF NOT EXISTS sealed_key String
+    COMMENT 'The key of its feedback tickets, which only the admin token can unseal.';

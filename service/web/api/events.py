@@ -1,6 +1,5 @@
 """Receiving events."""
 
-
 import msgspec
 from fastapi import APIRouter, HTTPException, Request, Response
 from pydantic import BaseModel

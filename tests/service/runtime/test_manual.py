@@ -13,8 +13,7 @@ from stopline.collector.store.url import parse_address
 from stopline.service.auth.roles import PERMISSIONS
 from stopline.service.auth.token_store import MOST_TOKENS
 from stopline.service.runtime.service import Service
-from stopline.service.web import dependencies
-from stopline.service.web import bodies
+from stopline.service.web import bodies, dependencies
 from tests.support.clickhouse_server import ClickHouseServer
 from tests.support.events import body, lines, plan_text, request
 from tests.support.manual import blocks, page, run_line

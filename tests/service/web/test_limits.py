@@ -13,8 +13,7 @@ from stopline.collector import writer
 from stopline.collector.events import json_size, name_limits
 from stopline.collector.events import schema as event_types
 from stopline.collector.events.lines import MAX_LINE_BYTES
-from stopline.service.web import dependencies
-from stopline.service.web import bodies
+from stopline.service.web import bodies, dependencies
 from stopline.service.web.bodies import MAX_BODY_BYTES, MAX_BODY_LINES
 from tests.support.events import T0, body, event, lines, plan_text, request, rules, watching
 from tests.support.services import TOKEN, eventually, run_stopline
