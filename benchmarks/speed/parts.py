@@ -3,12 +3,23 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import commands, crowded, halt, ingest, looks, permissions, soak, tables
+from benchmarks.speed import (
+    commands,
+    crowded,
+    halt,
+    ingest,
+    looks,
+    permissions,
+    soak,
+    tables,
+    traces,
+)
 from benchmarks.speed.result import Result
 
 PARTS = {
     "batches": ingest.batches,
     "kafka": ingest.from_kafka,
+    "traces": traces.run,
     "singles": ingest.singles,
     "looks": looks.run,
     "halt": halt.run,

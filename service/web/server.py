@@ -50,6 +50,7 @@ class HttpServer(uvicorn.Server):
         config = uvicorn.Config(
             app,
             http="h11",  # httptools, which uvicorn would prefer, puts no limit on headers
+            ws="none",
             log_level="warning",
             access_log=False,  # an assignment's address holds a user id
             timeout_graceful_shutdown=_DRAIN_SECONDS,

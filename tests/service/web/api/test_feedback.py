@@ -306,7 +306,7 @@ def test_a_page_from_before_an_erasure_stores_nothing_after_it(site, clock):
 
 @pytest.mark.slow
 def test_the_manuals_javascript_makes_the_same_ticket(program):
-    (script,) = blocks("docs/browsers.md", "js")
+    (script,) = blocks("docs/traces.md", "js")
     script += f"Date.now = () => {T0}999; console.log(feedbackTicket('질문.1', '{ADMIN}'))"
     made = subprocess.check_output([program("node"), "-e", script], text=True)
     assert made == make_ticket(key_of(ADMIN), "질문.1", T0) + "\n"
@@ -337,7 +337,7 @@ def assistant():
 def test_the_manuals_snippet_reports_clicks_from_another_origin(site, assistant, page, monkeypatch):
     monkeypatch.setenv("STOPLINE_TOKEN", site.token())
     monkeypatch.setattr(tickets, "time", SimpleNamespace(time=site.service.clock))
-    (python,), (html,) = (blocks("docs/browsers.md", kind) for kind in ("python", "html"))
+    (*_, python), (html,) = (blocks("docs/traces.md", kind) for kind in ("python", "html"))
 
     def show(trace_id):
         context = SimpleNamespace(trace_id=trace_id)
