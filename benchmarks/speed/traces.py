@@ -1,6 +1,6 @@
 """Durable OTLP ingest, with critical rules and looks running, beside decoding alone.
 
-The traces are simulated in the shape of OpenInference's for LangChain: ten spans of about 850 bytes.
+The traces are simulated, like OpenInference's for LangChain: ten spans of about 850 bytes.
 """
 
 import random
