@@ -47,7 +47,8 @@ def judge(
         hint = nearest(name, sorted(each for each in named if each.startswith("score.")))
         raise UserError(f"--better names {quote(name)}, which neither run has; {hint}")
     runs, scored = {BASELINE: baseline, CANDIDATE: candidate}, [] if problem else cases
-    scores = None if inputs[CANDIDATE].format == "events" else Scores(baseline, candidate, criteria)
+    of_events = inputs[CANDIDATE].format == "events"
+    scores = None if of_events else Scores(scored, baseline, candidate, criteria)
     changes = [
         comparisons.case_change(
             c, baseline, candidate, criteria.k, scores.falls(c) if scores else ()

@@ -10,7 +10,7 @@ from stopline.analysis.gate.cases import Case
 from stopline.analysis.gate.directions import is_expense
 from stopline.analysis.gate.evaluation import JUDGE
 from stopline.analysis.gate.model import CANDIDATE, CaseChange, Criteria, Fall, Paired, Run
-from stopline.analysis.gate.paired import ALPHA
+from stopline.analysis.gate.paired import ALPHA, compare
 from stopline.analysis.text import change, count, printable, quote
 from stopline.analysis.verdict import Check, Note, Reason
 
@@ -21,7 +21,10 @@ _ROUNDING_NOISE = 1e-9
 class Scores:
     """The scores that say how good the answers are, and whose direction is known."""
 
-    def __init__(self, baseline: Run, candidate: Run, criteria: Criteria) -> None:
+    def __init__(
+        self, cases: Sequence[Case], baseline: Run, candidate: Run, criteria: Criteria
+    ) -> None:
+        self._cases = cases
         self._baseline, self._candidate, self._criteria = baseline, candidate, criteria
         self._values = {
             name: (baseline.by_name(name), candidate.by_name(name))
@@ -158,14 +161,21 @@ class Scores:
         for row in rows:
             if row.stratum or row.metric not in self.margins or row.status != "inconclusive":
                 continue
-            if row.low is None or row.high is None:
-                if row.groups * self._criteria.margin < _RULE_OF_THREE:
-                    yield row
-            elif (
-                min(self._gain(row.metric, b) for b in (row.low, row.high))
-                < -self.margins[row.metric]
-            ):
+            # Every score must rule it out, so for this they need not share α as the row's do.
+            if not self._is_bounded(row) and not self._is_bounded(self._alone(row)):
                 yield row
+
+    def _is_bounded(self, row: Paired) -> bool:
+        if row.low is None or row.high is None:
+            return row.groups * self._criteria.margin >= _RULE_OF_THREE
+        worst = min(self._gain(row.metric, bound) for bound in (row.low, row.high))
+        return worst >= -self.margins[row.metric]
+
+    def _alone(self, row: Paired) -> Paired:
+        metric = next(metric for metric in self._baseline.values if metric.name == row.metric)
+        before, after = self._values[row.metric]
+        both = (case for case in self._cases if case.id in before and case.id in after)
+        return compare(metric, [(case.cluster, before[case.id], after[case.id]) for case in both])
 
     def _gain(self, name: str, difference: float) -> float:
         return difference if self._criteria.better[name] == "higher" else -difference

@@ -126,6 +126,7 @@ def label(value: object) -> str | None:
         value = int(value)
     if not isinstance(value, str | int) or (text := str(value).strip()).lower() in MISSING:
         return None
+    text = text.encode(errors="replace").decode()  # JSON can hold half a character
     return text if len(text) <= MAX_NAME_LENGTH else f"q-{fingerprint(text)}"
 
 

@@ -452,3 +452,9 @@ def test_a_pick_is_never_ignored(compare, run):
 def test_one_table_can_hold_both_runs(compare):
     both = pd.concat([TWO.assign(arm="old"), TWO.assign(arm="new", recall=0.5)])
     assert compare(both, both, picks=("old", "new")).comparisons[0].difference == -0.5
+
+
+def test_more_scores_do_not_make_a_fall_harder_to_rule_out(compare):
+    others = dict.fromkeys(("precision", "accuracy", "faithfulness"), 1)
+    verdict = compare(table(recall=0.5, **others), table(recall=[0.38, 0.61] * 20, **others))
+    assert (verdict.decision, verdict.comparisons[0].low < -0.05) == ("advance", True)
