@@ -72,7 +72,7 @@ def codes(verdict):
 
 
 def test_real_ragas_table(compare, shared):
-    path = shared("evals/ragas.csv")
+    path = shared("data/evals/ragas.csv")
     frame = pd.read_csv(path)
     verdict = compare(path, frame[::-1])
     assert means(verdict) == pytest.approx(
@@ -92,7 +92,7 @@ def test_real_ragas_table(compare, shared):
 
 
 def test_real_bedrock_output(compare, shared):
-    verdict = compare(*[shared("evals/bedrock.jsonl")] * 2)
+    verdict = compare(*[shared("data/evals/bedrock.jsonl")] * 2)
     others = ("Correctness", "Completeness", "LogicalCoherence", "Faithfulness")
     assert means(verdict) == pytest.approx(
         {"score.Builtin.Helpfulness": 0.86664} | {f"score.Builtin.{name}": 1 for name in others}
@@ -102,7 +102,7 @@ def test_real_bedrock_output(compare, shared):
 
 
 def test_real_promptfoo_results(compare, shared):
-    path = shared("evals/promptfoo.json")
+    path = shared("data/evals/promptfoo.json")
     document = json.loads(path.read_text())
     [capital] = [each for each in document["results"]["results"] if each["testIdx"] == 0]
     capital |= {"success": False, "score": 0}
