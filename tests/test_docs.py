@@ -55,6 +55,12 @@ def test_the_readme_leads_to_every_page():
     assert [path.name for path in PAGES[1:] if f"(docs/{path.name})" not in page("README.md")] == []
 
 
+def test_the_manual_stays_short():
+    manual = PAGES[1:]
+    assert len(manual) <= 16
+    assert sum(len(path.read_text().split()) for path in manual) <= 25_000
+
+
 def test_the_references_leave_nothing_out():
     fields = [field for type_ in EVENT_TYPES.values() for field in type_.__struct_fields__]
     assert unmentioned([*Plan.model_fields, *Rule.model_fields], "docs/plan.md") == []
