@@ -19,19 +19,18 @@ from stopline.collector.traces.otlp import PROTOBUF
 from stopline_client.bucket import bucket
 from tests.support.services import http_client
 
-_SENDERS = 4
 _SPANS = 10
 _TEXT = "Reset the VPN password in the portal. " * 6
 
 
 def run(directory: Path, scale: float) -> Iterator[Result]:
-    for size, sender in ((512, "the SDK's"), (8_192, "the Collector's")):
+    for size, senders, whose in ((512, 32, "32 SDKs"), (8_192, 10, "a Collector")):
         traces = int(100_000 * scale)
         bodies = list(posts(traces, size))
         with (
             harness.running(directory / str(size)) as (server, remote),
             http_client(server.url) as http,
-            ThreadPoolExecutor(_SENDERS) as pool,
+            ThreadPoolExecutor(senders) as pool,
         ):
             post = partial(http.post, "/v1/traces", headers={"Content-Type": PROTOBUF})
             began = time.perf_counter()
@@ -44,7 +43,7 @@ def run(directory: Path, scale: float) -> Iterator[Result]:
         ):
             alone = traces * _SPANS / _seconds(decode, bodies)
             yield Result(
-                f"OTLP ingest, {sender} batches of {size:,} spans",
+                f"OTLP ingest from {whose}, in batches of {size:,} spans",
                 f"{ours:,.0f} spans/s",
                 f"{alone:,.0f}/s, {what}",
                 *(f"{ours / alone:.2f}×", "0.5× or more", ours / alone >= 0.5),

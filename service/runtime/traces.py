@@ -1,5 +1,8 @@
-"""The way in for traces: store a post's spans, merge them with the rest, and admit the requests."""
+"""The way in for traces: merge a post's spans with those stored, and admit the requests."""
 
+import threading
+from collections import deque
+from concurrent.futures import Future
 from typing import NamedTuple
 
 import msgspec
@@ -8,10 +11,9 @@ from stopline.analysis.text import count, quote
 from stopline.collector.events.lines import Line
 from stopline.collector.events.validate import Batch
 from stopline.collector.store.client import Store
-from stopline.collector.traces import merge
+from stopline.collector.traces import merge, stored
 from stopline.collector.traces.otlp import Post
-from stopline.collector.traces.spans import Reading
-from stopline.collector.traces.stored import Parts
+from stopline.collector.traces.spans import Reading, Span
 from stopline.service.clock import Clock
 from stopline.service.runtime.ingest import Ingest
 from stopline.service.runtime.rollouts import Rollouts
@@ -29,9 +31,16 @@ class Outcome(NamedTuple):
     """Empty if all is well."""
 
 
+class _Waiting(NamedTuple):
+    reading: Reading
+    source: str
+    done: "Future[Outcome]"
+
+
 class Traces:
     def __init__(self, store: Store, rollouts: Rollouts, ingest: Ingest, clock: Clock) -> None:
         self._store, self._rollouts, self._ingest, self._clock = store, rollouts, ingest, clock
+        self._waiting, self._turn = deque[_Waiting](), threading.Lock()
         self.document_key: str | None = None
         """The key of a retrieved document's metadata that has its id."""
 
@@ -44,10 +53,45 @@ class Traces:
 
         Raises StoreError or BusyError, after which the same post should be sent again.
         """
-        parts = Parts(reading.parts, self._clock())
-        self._write(Batch(parts.rows()))
+        self._waiting.append(post := _Waiting(reading, source, Future()))
+        # Whoever has the turn takes every waiting post, so that they share a query and an insert.
+        with self._turn:
+            if not post.done.done():
+                group = [self._waiting.popleft() for _ in range(len(self._waiting))]
+                try:
+                    for each, outcome in zip(group, self._keep_all(group), strict=True):
+                        each.done.set_result(outcome)
+                except Exception as error:
+                    for each in group:
+                        each.done.set_exception(error)
+        return post.done.result()
+
+    def note_loss(self, why: str, source: str) -> None:
+        """No exporter sends a refused post again, and few people read an exporter's log."""
+        self._ingest([Line(1, b"", why, True)], source)
+
+    def _keep_all(self, posts: list[_Waiting]) -> list[Outcome]:
+        now, new = self._clock(), dict[str, list[Span]]()
+        for post in posts:
+            for trace_id, part in post.reading.parts.items():
+                if part.spans:
+                    new[trace_id] = new.get(trace_id, []) + part.spans
+        rows = [stored.rows_of(new, now)]
+        if self._store.shared:  # stored first, so that of two replicas that race, one sees both
+            self._write(rows.pop())
+        traces, outcomes = stored.with_stored(self._store, new, now), []
+        for post in posts:
+            its = {id_: traces[id_] for id_ in post.reading.parts if id_ in traces}
+            batch, refused = self._admit(its, post.source)
+            rows.append(batch.rows)
+            outcomes.append(_outcome(post.reading, refused, batch.warnings))
+        self._write(b"".join(rows))
+        return outcomes
+
+    def _admit(self, traces: stored.Traces, source: str) -> tuple[Batch, dict[str, str]]:
+        """With the reason for each trace that is refused."""
         lines, withdrawals, trace_ids = list[Line](), list[bytes](), list[str]()
-        for trace_id, spans in parts.with_stored(self._store).items():
+        for trace_id, spans in traces.items():
             if version := merge.version_of(trace_id, spans):
                 trace_ids.append(trace_id)
                 lines.append(Line(len(trace_ids), _encode(version.event), version.problem, True))
@@ -55,17 +99,11 @@ class Traces:
                     withdrawals.append(_encode(withdrawal) + b"\n")
         batch = self._ingest.admit(lines, source, addressed=True)
         batch.rows += b"".join(withdrawals)
-        self._write(batch)
-        refused = {trace_ids[number - 1]: error for number, error in batch.refusals}
-        return _outcome(reading, refused, batch.warnings)
+        return batch, {trace_ids[number - 1]: error for number, error in batch.refusals}
 
-    def note_loss(self, why: str, source: str) -> None:
-        """No exporter sends a refused post again, and few people read an exporter's log."""
-        self._ingest([Line(1, b"", why, True)], source)
-
-    def _write(self, batch: Batch) -> None:
-        if batch.rows:
-            self._ingest.keep(batch)
+    def _write(self, rows: bytes) -> None:
+        if rows:
+            self._ingest.keep(Batch(rows))
 
 
 def _outcome(reading: Reading, refused: dict[str, str], warnings: list[str]) -> Outcome:

@@ -39,8 +39,8 @@ HALTS = Lane(16)
 COMMANDS = Lane(16)
 """Every other change of state, acknowledgements and tokens."""
 SMALL_POSTS, LARGE_POSTS, UNZIPPING = Lane(64), Lane(48), Lane(8)
-DECODING = Lane(2)
-"""Of traces, which take many times their size in memory meanwhile."""
+TRACES, DECODING = Lane(64), Lane(2)
+"""While traces are decoded, they take many times their size in memory."""
 READS = Lane(16)
 """Of memory alone, so no outage fills it. Wording a large incident would stall the event loop."""
 SCRAPES = Lane(4)

@@ -62,7 +62,7 @@ async def _receive(request: Request, media_type: str) -> Outcome:
         with room(request) as make_room:
             body = await read_body(request, MAX_BODY_BYTES, make_room)
             reading = await lanes.DECODING.run(request, lambda: _read(traces, body, media_type))
-            return await lanes.LARGE_POSTS.run(request, lambda: traces.keep(reading, source))
+            return await lanes.TRACES.run(request, lambda: traces.keep(reading, source))
     except HTTPException as error:
         why = _LOSSES[error.status_code]
         with suppress(StoreError, BusyError):
