@@ -25,6 +25,7 @@ from stopline.analysis.stats.summary import (
 )
 from stopline.analysis.stats.thresholds import freeze_thresholds, samples
 from stopline.collector.facts.cache import FactCache, Hashes
+from stopline.collector.facts.every_request import read_all
 from stopline.collector.facts.examples import ExampleFinder
 from stopline.collector.facts.query import FactReader
 from stopline.collector.facts.side_inputs import CLOCK_SKEW_SECONDS, SideInputs
@@ -52,8 +53,9 @@ class _Look(NamedTuple):
 class Observer:
     """One thread at a time. After a StoreError the next observation covers the same events."""
 
-    def __init__(self, store: Store, plan: Plan) -> None:
-        self._store, self._plan = store, plan
+    def __init__(self, store: Store, plan: Plan, *, sealed: bool = False) -> None:
+        """`sealed` says that no event is added to the store while it is read."""
+        self._store, self._plan, self._sealed = store, plan, sealed
         self._cursor = Cursor(store)
         self._reader = FactReader(store, plan)
         self._side_inputs = SideInputs(store)
@@ -133,8 +135,7 @@ class Observer:
 
     def _rebuild(self) -> FactCache:
         self._reader = FactReader(self._store, self._plan)  # without the versions of deleted rows
-        parts = chunks.of_experiment(self._store, self._plan.id)
-        pieces = (self._reader.read(chunk.requests, chunk.alone) for chunk in parts)
+        pieces = read_all(self._store, self._reader, self._plan.id, sealed=self._sealed)
         cache = FactCache(next(pieces))
         for fresh in pieces:
             cache.extend(fresh)

@@ -34,8 +34,15 @@ class FactReader:
 
     def read(self, requests: str, having: str = "true") -> Facts:
         """`requests` is a query for their hashes, and `having` a test of their folded rows."""
+        return self._facts(requests_sql(events_of(requests), withdrawn=True), having)
+
+    def read_single(self, events: str) -> Facts:
+        """Several times as fast, where each event that meets the test is its request's only one."""
+        return self._facts(requests_sql(events, grouped=False, withdrawn=True), "true")
+
+    def _facts(self, folded: str, having: str) -> Facts:
         plan = self._plan
-        table = _ask(self._store, plan, events_of(requests), having)
+        table = _ask(self._store, plan, folded, having)
 
         def column(name: str, dtype: type) -> NDArray[Any]:
             return np.array(table[name].to_numpy(), dtype=dtype)
@@ -83,7 +90,7 @@ class FactReader:
         return codes[np.asarray(encoded.indices, np.intp)]
 
 
-def _ask(store: Store, plan: Plan, condition: str, having: str) -> pa.Table:
+def _ask(store: Store, plan: Plan, folded: str, having: str) -> pa.Table:
     compiler, unit = Compiler(), UNIT_COLUMNS[plan.unit]
 
     def values(names: Iterable[str]) -> str:
@@ -133,7 +140,7 @@ def _ask(store: Store, plan: Plan, condition: str, having: str) -> pa.Table:
             CAST([{", ".join(feeds)}], 'Array(UInt8)') AS feeds,
             CAST([{", ".join(f"has_{each}" for each in EVIDENCE)}], 'Array(UInt8)') AS evidence,
             last_arrived
-        FROM ({requests_sql(condition, withdrawn=True)})
+        FROM ({folded})
         WHERE {having}
         """,
         arms=list(plan.arm_names),

@@ -23,6 +23,12 @@ UNIT_COLUMNS = {"user": "user", "org": "org", "request": "request_id"}
 _LABELLED = ("expected", "expected_status")
 # Two levels give 256 small blocks, each paying for every expression. Only they can spill to disk.
 _ONE_LEVEL = "SETTINGS group_by_two_level_threshold = 0, group_by_two_level_threshold_bytes = 0"
+# What each aggregate of the fold gives for a single event. In a WITH clause, these take its place.
+_OF_ONE_EVENT = """
+    (x -> x) AS max, (x -> [x]) AS groupArray, (ok -> toUInt64(ok)) AS countIf,
+    ((x, ok) -> if(ok, x, 0)) AS minIf, ((x, ok) -> if(ok, x, 0)) AS maxIf,
+    ((x, ok) -> arrayResize([x], ok)) AS groupArrayIf,
+    ((x, by, ok) -> if(ok, x, defaultValueOfArgumentType(x))) AS argMaxIf,"""
 
 
 def events_of(requests: str) -> str:
@@ -44,6 +50,7 @@ def within(period: Period) -> tuple[str, str]:
 def requests_sql(
     condition: str = "true",
     *,
+    grouped: bool = True,
     targeted: bool = False,
     unbounded: bool = False,
     stamped: bool = True,
@@ -58,6 +65,8 @@ def requests_sql(
     reviews are left out unless asked for, since they would bias a rate. The engine drops the
     columns that the caller does not select, and does not read what they need. It takes up to
     2 KB a request, so a caller that does not bound their number must say so.
+
+    Requests with one event each need not be `grouped`, which is most of the cost.
     """
     wanted = "is_request AND stamp != ''" if stamped else "is_request"
     kept = "arm != ''" if stamped else "arm = '' AND max(is_request)"
@@ -83,7 +92,7 @@ def requests_sql(
         if(list_labels > 0, labelled_expected, own_expected) AS expected,
         if(labelled_status != '', labelled_status, own_expected_status) AS expected_status
     FROM (
-        WITH
+        WITH {"" if grouped else _OF_ONE_EVENT}
             e.type = 'request' AS is_request,
             -- A failure beats any other final version, which beats `started`; then content decides.
             -- A request that hangs must stay in its stratum, so a label counts for a little.
@@ -135,7 +144,7 @@ def requests_sql(
             PREWHERE {condition}
             WHERE type IN {OF_A_REQUEST} AND NOT salvaged
         ) AS e
-        GROUP BY e.request_hash
+        {"GROUP BY e.request_hash" if grouped else ""}
         HAVING {kept}
         {"" if unbounded else _ONE_LEVEL}
     )"""

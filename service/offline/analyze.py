@@ -141,7 +141,7 @@ def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgem
         )
         rollout = Rollout(plan, starts, pauses=pauses, dismissed=dismissed)
         newest = recorded.as_of.timestamp()
-    scanner, observer = Scanner(store, time.time), Observer(store, plan)
+    scanner, observer = Scanner(store, time.time), Observer(store, plan, sealed=True)
     scanner.sweep()
     seen = observer.observe(rollout, newest)
     findings = attribute(scanner.failures, rollout)

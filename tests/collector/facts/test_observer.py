@@ -1,8 +1,10 @@
 """Looks cost only what changed, and must equal a computation from scratch."""
 
+from dataclasses import replace
 from random import Random
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -132,6 +134,22 @@ def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
             assert incremental == approximately(Looker(scratch).look(rollout, now))
             discard(scratch)
     discard(store)
+
+
+def test_a_request_with_one_event_has_the_same_facts_without_grouping(store, monkeypatch):
+    events = some_events(Random(0))
+    alone = [each | {"request_id": f"one{n}"} for n, each in enumerate(events[1:])]
+    insert(store, [*events, *alone, request("row", 1, "control", outcomes={"reask": None})], T0)
+    monkeypatch.setattr(query, "requests_sql", folds := Mock(wraps=query.requests_sql))
+    found = []
+    for sealed in (False, True):
+        observer = Observer(store, PLAN, sealed=sealed)
+        seen = observer.observe(Rollout(PLAN, (T0,)), FAR_FUTURE)
+        its = observer.facts[observer.facts.request.argsort()]
+        versions = [seen.version_sets[code] for code in its.versions]
+        found.append(replace(its, versions=np.array(list(map(str, versions)))).columns)
+    np.testing.assert_equal(*found)
+    assert folds.call_args.kwargs["grouped"] is False
 
 
 def test_a_cache_that_memory_ran_out_on_is_not_used_again(store, monkeypatch):
