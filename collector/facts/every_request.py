@@ -27,7 +27,8 @@ def read_all(store: Store, reader: FactReader, experiment: str, *, sealed: bool)
     if several:
         yield reader.read(listed)
     requests = store.value("SELECT count() FROM events WHERE type = 'request'")
-    for chunk in chunks.cut(store, "type = 'request'", requests):
+    # Without grouping, a query takes little memory but for its result.
+    for chunk in chunks.cut(store, "type = 'request'", requests // 2):
         yield reader.read_single(f"{chunk.condition} AND request_hash NOT IN ({listed})")
 
 

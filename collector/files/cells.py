@@ -32,6 +32,7 @@ _REWRITTEN_NUMBER = re.compile(
 )
 # It is no word for a gap and no formatted number, and holds no separator.
 _PLAIN_ID = r"(?:[\w/#-]*\d[\w/#-]*|[A-Za-z][\w/#.:@+-]{4,})"
+_PLAIN_ARRAY = "|".join(rf"\[{q}{_PLAIN_ID}{q}(, ?{q}{_PLAIN_ID}{q})*\]" for q in "'\"")
 _QUOTED = r"""(?:'(?:[^'\\]|\\['"\\])*'|"(?:[^"\\]|\\['"\\])*")"""
 _ITEM = re.compile(rf"""{_QUOTED}|[^\s,'"\[\]{{}}]+""")
 _BRACKETED = re.compile(rf"[\[{{]\s*+(?:(?:{_ITEM.pattern})(?:[\s,]++|(?=[\]}}])))*+[\]}}]")
@@ -140,6 +141,9 @@ class IdList:
         lists = pc.split_pattern(matching(column, rf"{_PLAIN_ID}(\|{_PLAIN_ID})*"), "|")
         if len(lists.flatten()) > len(lists) - lists.null_count:
             self.separators.add("|")
+        if lists.null_count:
+            ids = pc.utf8_trim(matching(column, _PLAIN_ARRAY), "[]'\"")
+            lists = pc.coalesce(lists, pc.split_pattern_regex(ids, "['\"], ?['\"]"))
         return lists
 
     def _bare(self, cell: str) -> list[str]:

@@ -92,8 +92,6 @@ class DelimitedTable(Table):
 
     def _regular(self, number: int, block: str) -> Batch | None:
         """Arrow's reading, if each line is a row of the usual width and no quote is in doubt."""
-        if '"' in block and re.search(rf'(?m)(^|{re.escape(self._delimiter)}) +"', block):
-            return None
         names, width = list(map(str, range(self._most_cells))), len(self.header)
         # A quote that the last line leaves open swallows this row, and so shows.
         data = (block.removesuffix("\n") + "\n" + self._delimiter.join(names) + "\n").encode()
@@ -111,7 +109,9 @@ class DelimitedTable(Table):
             if (
                 len(columns[0]) == len(ends) - 1
                 and np.diff(ends, prepend=0).max() < MAX_LINE_BYTES
-                and all(pc.all(pc.equal(each, "")).as_py() for each in columns[width:])
+                # Arrow takes a quote after a space for a character of the cell.
+                and not (' "' in block and any(_has(each, '^ +"') for each in columns))
+                and not any(_has(each, "(?s).") for each in columns[width:])
             ):
                 return Batch(number + np.arange(1, len(ends)), columns[:width], {})
         return None
@@ -256,6 +256,10 @@ def _lines(text: TextIO) -> Iterator[str]:
 
 def _reader(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
+
+
+def _has(column: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
 
 
 def _any(cells: list[str]) -> bool:

@@ -105,12 +105,13 @@ class RowReader:
         is_odd, first = np.isin(batch.numbers, list(batch.misfits)), batch.columns[0]
         is_odd[known] = True
         if first.type == pa.string():
-            is_odd |= np.asarray(pc.is_in(pc.ascii_lower(first), pa.array(_TOTALS)))
-        arms = requests.columns.get(("arms", self._plan.id))
-        if arms is None:  # then nothing refuses a second header
-            is_odd[:] = True
-        elif arms.null_count:
-            is_odd |= np.asarray(arms.is_null()) & matching(first, _STARTS_A_REQUEST).is_null()
+            names = pa.array([*_TOTALS, *(name.lower() for name in self._table.header)])
+            is_odd |= np.asarray(pc.is_in(pc.ascii_lower(first), names))
+        arms = requests.columns.get(("arms", self._plan.id), pa.nulls(len(first)))
+        if arms.null_count:
+            is_odd |= np.asarray(
+                pc.and_(arms.is_null(), matching(first, _STARTS_A_REQUEST).is_null())
+            )
         return np.flatnonzero(is_odd)
 
     def _examine(self, row: Row, event: Event, problem: _Problem | None, lines: list[Line]) -> bool:

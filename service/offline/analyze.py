@@ -32,6 +32,10 @@ from stopline.collector.store.migrate import migrate
 
 _LINES_AT_ONCE = 2_000  # they then stay in the processor's cache
 _INSERT_BYTES = 16 << 20
+# It is written once and read in bulk, so merges, a file a column and a fine index only cost time.
+_WRITTEN_ONCE = """
+    parts_to_delay_insert = 0, parts_to_throw_insert = 100000, index_granularity = 8192,
+    min_bytes_for_wide_part = 1000000000, ratio_of_defaults_for_sparse_serialization = 1"""
 
 
 @contextmanager
@@ -41,13 +45,10 @@ def scratch_store() -> Iterator[Store]:
         closing(Store.embedded(Path(directory))) as store,
     ):
         migrate(store, durable=False)
-        # It is written once and read once, so merging its parts would only cost time.
+        store.execute(f"CREATE TABLE scratch AS events SETTINGS {_WRITTEN_ONCE}")
+        store.execute("DROP TABLE events")
+        store.execute("RENAME TABLE scratch TO events")
         store.execute("SYSTEM STOP MERGES events")
-        store.execute(
-            "ALTER TABLE events MODIFY SETTING parts_to_delay_insert = 0, "
-            "parts_to_throw_insert = 100000, "
-            "min_bytes_for_wide_part = 2000000"  # a file a column, which is faster to scan
-        )
         yield store
 
 

@@ -30,6 +30,7 @@ TIMES = [
         *((field, IDS) for field in ("user", "org", "request_id", "session")),
         *(("time", cells) for cells in TIMES),
         ("context", ["kb/1", "kb/1|kb/2", "kb/1|", "NA|kb/1", "42.0|7", "a1,b2", "[]", ""]),
+        ("cited", ['["a1", "b2","c3"]', "['a1']", """['a1"]""", '["a1" "b2"]', '["a1, b2"]']),
     ],
 )
 def test_plain_cells_read_as_any_other(tmp_path, field, cells):
