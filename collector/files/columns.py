@@ -9,7 +9,11 @@ from stopline.analysis.plan.model import Plan
 from stopline.analysis.text import nearest, printable, quote
 from stopline.collector.events.schema import FIELDS, MAX_NAME_LENGTH
 
-IN_ONE_CELL = {name: field for name, field in FIELDS["request"].items() if field.shape != "map"}
+IN_ONE_CELL = {
+    name: field
+    for name, field in FIELDS["request"].items()
+    if field.shape != "map" and name != "trace_spans"  # which only Stopline sets
+}
 REQUEST_FIELDS = ("arm", *IN_ONE_CELL)
 _KNOWN = (*REQUEST_FIELDS, "violation", *metrics.EXAMPLE_NAMES, "versions.<name>")
 _ONLY_IF_NEEDED = re.compile(r"escalated|cancelled|(outcome|tokens)\..*")

@@ -116,6 +116,10 @@ def test_unknown_strata_and_columns_show_in_the_notes(tmp_path):
     assert [note.partition(": ")[2] for note in reading.notes] == ['"score_why"', '"hrad"']
 
 
+def test_a_row_cannot_pass_for_a_trace(tmp_path):
+    assert read_column(tmp_path, "trace_spans", ["3"]).values("trace_spans") == [None]
+
+
 def test_mapping_wins_and_one_column_may_feed_two_fields(tmp_path):
     columns = '[columns]\nuser = "id"\norg = "id"\n"latency.total" = "time"\n"score.r" = "reask"'
     table = "user,ID,arm,time,reask\nAnn,7,control,120,1\n"
