@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-from statsmodels.stats.inter_rater import cohens_kappa
 
 from stopline.analysis.diagnosis.model import Agreement
 
@@ -27,6 +26,9 @@ def agreement(
     offset = (table.sum(axis=1) - table.sum(axis=0)) @ levels / total
     kappa = None
     if len(levels) > 1:
+        # It takes a second to load, which every start of the service would wait for.
+        from statsmodels.stats.inter_rater import cohens_kappa
+
         distances = np.subtract.outer(levels, levels) ** 2
         both_ways = table if judges else table + table.T
         kappa = round(float(cohens_kappa(both_ways, distances, return_results=False)), 12)

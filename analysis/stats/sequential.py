@@ -4,8 +4,7 @@ import math
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import betaln
-from statsmodels.stats.proportion import proportion_confint
+from scipy.special import betainccinv, betaln
 
 from stopline.analysis.stats.facts import Floats, Ints
 
@@ -82,4 +81,4 @@ def failure_rate_bound(failures: int, trials: int, alpha: float) -> float:
     if failures >= trials:
         return 1.0
     level = alpha / ((failures + 1) * (failures + 2))
-    return float(proportion_confint(failures, trials, alpha=2 * level, method="beta")[1])
+    return float(betainccinv(failures + 1, trials - failures, level))

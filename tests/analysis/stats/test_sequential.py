@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 from scipy.stats import betabinom, binom
+from statsmodels.stats.proportion import proportion_confint
 
 from stopline.analysis.stats import alpha_split
 from stopline.analysis.stats.sequential import (
@@ -53,6 +54,13 @@ def test_certifying_one_in_a_thousand_takes_3688_clean_trials():
     assert failure_rate_bound(0, 3_688, 0.05) < 0.001 < failure_rate_bound(0, 3_687, 0.05)
     assert failure_rate_bound(0, 50, 0.05) == pytest.approx(1 - 0.025 ** (1 / 50))
     assert failure_rate_bound(3, 3, 0.05) == 1
+
+
+@pytest.mark.parametrize(("failures", "trials"), [(0, 1), (2, 3), (5, 400), (900, 10**8)])
+def test_the_bound_is_that_of_statsmodels_at_its_own_level(failures, trials):
+    level = 0.05 / ((failures + 1) * (failures + 2))
+    _, expected = proportion_confint(failures, trials, alpha=2 * level, method="beta")
+    assert failure_rate_bound(failures, trials, 0.05) == pytest.approx(expected, rel=1e-9)
 
 
 def test_the_failure_bound_holds_at_every_number_of_trials():
