@@ -5,7 +5,7 @@ import pytest
 from stopline.collector.store.client import StoreError
 from tests.support.stores import discard
 
-TABLES = """SELECT name, replaceOne(create_table_query, database, ''), total_rows
+TABLES = """SELECT name, replaceOne(create_table_query, database, ''), total_rows, active_parts
     FROM system.tables WHERE database = currentDatabase() ORDER BY name"""
 
 

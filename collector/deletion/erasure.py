@@ -122,7 +122,7 @@ class Erasures:
     def refresh(self) -> None:
         """Learns of what other replicas have erased."""
         with self._reading:
-            if self._store.value("SELECT count() FROM erasures") == self._known.rows:
+            if self._store.count("erasures") == self._known.rows:
                 return
             rows = self._store.rows("SELECT kind, digest, until FROM erasures ORDER BY until")
             users, requests, readers = (

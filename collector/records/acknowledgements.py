@@ -23,7 +23,7 @@ def append(store: Store, acknowledgements: list[Acknowledgement]) -> None:
 
 
 def size(store: Store) -> int:
-    return int(store.value("SELECT count() FROM acknowledgements"))
+    return store.count("acknowledgements")
 
 
 def read(store: Store) -> list[Acknowledgement]:

@@ -34,7 +34,7 @@ def insert(store: Store, entries: list[Entry]) -> None:
 
 
 def size(store: Store) -> int:
-    return int(store.value("SELECT count() FROM log"))
+    return store.count("log")
 
 
 def fingerprints(store: Store) -> dict[str, int]:

@@ -24,7 +24,7 @@ def append(store: Store, slot: str, entry: Entry) -> None:
 
 
 def size(store: Store) -> int:
-    return int(store.value("SELECT count() FROM tokens"))
+    return store.count("tokens")
 
 
 def read(store: Store) -> list[Entry]:

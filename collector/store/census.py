@@ -12,8 +12,7 @@ from stopline.collector.store.client import Store
 _DELETED_FROM = ("events", "findings")
 _RECORDS = ("log", "tokens", "erasures", "acknowledgements", "kafka_gaps", "losses", "removals")
 _COUNTED = (*_DELETED_FROM, *_RECORDS)
-_COUNTS = "SELECT " + ", ".join(f"(SELECT count() FROM {table})" for table in _COUNTED)
-_REMOVALS = "SELECT count(), uniqExact(id) > uniqExactIf(id, finished) FROM removals"
+_REMOVALS = "count(), uniqExact(id) > uniqExactIf(id, finished)"
 # The other reasons mark a part that is on its way, or whose rows another part has.
 _DETACHED = f"""
 SELECT replaceOne(table, '_shard', '') AS kept, name, toUnixTimestamp(modification_time)
@@ -74,11 +73,11 @@ class Census:
     def counts(self) -> Counts:
         """During a deletion, the tables that it deletes from are left out."""
         store = self._store
-        rows = dict(zip(_COUNTED, store.rows(_COUNTS)[0], strict=True))
+        rows = store.counts(_COUNTED)
         if rows["findings"] != self._findings[0]:  # merges drop the rows that were replaced
             self._findings = rows["findings"], store.value("SELECT count() FROM findings FINAL")
         # A deletion's marks surround it, so the same marks before and after show that none ran.
-        before, self._removals = self._removals, tuple(store.rows(_REMOVALS)[0])
+        before, self._removals = self._removals, tuple(store.totals("removals", _REMOVALS))
         if before != self._removals:
             self._findings = (-1, 0)
             return self.counts()

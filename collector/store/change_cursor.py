@@ -17,8 +17,7 @@ from stopline.collector.store.client import Store
 _MINUTE = 60_000_000
 _MOST_SPANS = 20
 _REREAD_AFTER_REMOVAL = 10 * _MINUTE  # a late insert, in a minute that has lost as many rows
-_TOTAL = "SELECT count() FROM events"
-_REMOVALS = "SELECT countIf(finished), uniqExact(id) > uniqExactIf(id, finished) FROM removals"
+_REMOVALS = "countIf(finished), uniqExact(id) > uniqExactIf(id, finished)"
 
 
 @dataclass(frozen=True)
@@ -70,11 +69,11 @@ class Cursor:
     def advance(self) -> Iterator[Changes]:
         """The changes count as seen only if the block ends without an exception."""
         store, horizon = self._store, self._horizon
-        removals, removing = store.rows(_REMOVALS)[0]
+        removals, removing = store.totals("removals", _REMOVALS)
         marked = horizon is not None and removals != self._removals
         if horizon is None:
             horizon = _horizon_for(store.value("SELECT max(arrived) FROM events"))
-        elif not (marked or removing) and store.value(_TOTAL) == self._total():
+        elif not (marked or removing) and store.count("events") == self._total():
             yield Changes(newest=self._newest)
             return
         recent = store.rows(
@@ -112,7 +111,8 @@ class Cursor:
         store, known = self._store, self._minutes.total()
         older = f"FROM events WHERE arrived < {horizon}"
         if trusted and (
-            store.value(_TOTAL) == known + recent or store.value(f"SELECT count() {older}") == known
+            store.count("events") == known + recent
+            or store.value(f"SELECT count() {older}") == known
         ):
             return self._minutes
         by_minute = f"SELECT arrived - arrived % {_MINUTE} AS at, count() {older} GROUP BY at"

@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -24,6 +24,7 @@ from urllib3.exceptions import HTTPError, ProtocolError
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.text import printable
+from stopline.collector.store.memo import ANY_TABLE, Memo
 from stopline.collector.store.url import DATABASE, Address, parse_address
 
 BACKUPS = "backups"
@@ -33,6 +34,7 @@ _CONNECT_SECONDS = 3
 _RETRY_WAIT_SECONDS = 1
 _UNKNOWN_DATABASE = 81
 _LONGEST_ERROR = 1_000
+_ROWS = "rows"
 _KEYS_PER_STATEMENT = 10_000  # the engine takes 256 KiB of SQL
 # By default the engine takes up to 90% of the memory, and the process has other uses for it.
 _MEMORY_SHARE = 0.5
@@ -85,6 +87,7 @@ class Store:
         self._unreachable: str | None = None
         self._retrying = threading.Lock()
         self._closed = False
+        self._memo = Memo()
         self.cluster: str | None = None
         self.shards: Sequence[Store] = (self,)
         """The servers that hold events. This one comes first, and holds all other tables too."""
@@ -148,21 +151,38 @@ class Store:
         return "events_shard" if self.cluster else "events"
 
     def rows(self, sql: str, /, **parameters: object) -> Sequence[Sequence[Any]]:
-        with self._client() as client:
+        with self._client(writes=None) as client:
             return client.query(sql, parameters, dict(self._settings)).result_rows
 
     def value(self, sql: str, /, **parameters: object) -> Any:
         return self.rows(sql, **parameters)[0][0]
 
+    def count(self, table: str) -> int:
+        return self.counts([table])[table]
+
+    def counts(self, tables: Sequence[str]) -> dict[str, int]:
+        """Their rows. An embedded store is asked only about those that have been written to."""
+        known = {table: self._known_about(table) for table in tables}
+        if asked := [f"SELECT '{t}', count() FROM {t}" for t in tables if _ROWS not in known[t]]:
+            for table, rows in self.rows(" UNION ALL ".join(asked)):
+                known[table][_ROWS] = rows
+        return {table: known[table][_ROWS] for table in tables}
+
+    def totals(self, table: str, aggregates: str) -> Sequence[Any]:
+        """Over the whole table. An embedded store is asked again only after a write to it."""
+        if aggregates not in (known := self._known_about(table)):
+            known[aggregates] = self.rows(f"SELECT {aggregates} FROM {table}")[0]
+        return tuple(known[aggregates])
+
     def stream(self, sql: str, /, **parameters: object) -> Iterator[Sequence[Any]]:
         with (
-            self._client() as client,
+            self._client(writes=None) as client,
             client.query_rows_stream(sql, parameters, dict(self._settings)) as rows,
         ):
             yield from rows
 
     def arrow(self, sql: str, /, **parameters: object) -> pa.Table:
-        with self._client() as client:
+        with self._client(writes=None) as client:
             return client.query_arrow(sql, parameters, dict(self._settings), use_strings=True)
 
     def execute(self, sql: str, /, **parameters: object) -> None:
@@ -172,7 +192,7 @@ class Store:
     def insert(self, table: str, json_lines: bytes, *, once: str | None = None) -> None:
         """Durable on return. Of several inserts with the same `once`, the table keeps the first."""
         token = {} if once is None else {"insert_deduplication_token": once}
-        with self._client() as client:
+        with self._client(writes=table) as client:
             client.raw_insert(table, None, json_lines, {**self._settings, **token}, "JSONEachRow")
 
     def insert_columns(self, table: str, columns: pa.Table) -> None:
@@ -190,13 +210,16 @@ class Store:
         for shard in self.shards[1:]:
             shard.close()
 
+    def _known_about(self, table: str) -> dict[str, Any]:
+        return {} if self.shared or self._closed else self._memo.about(table)
+
     @contextmanager
-    def _client(self) -> Iterator[Client]:
+    def _client(self, writes: str | None = ANY_TABLE) -> Iterator[Client]:
         if self._closed:
             raise StoreError("the store is closed")
         if self._unreachable:
             self._retry()
-        with self._borrowed() as client:
+        with self._memo.writing(writes) if writes else nullcontext(), self._borrowed() as client:
             yield client
 
     def _retry(self) -> None:

@@ -4,9 +4,10 @@ import itertools
 from contextlib import contextmanager
 
 from stopline.collector.store.client import Store
+from stopline.collector.store.memo import ANY_TABLE
 from stopline.collector.store.migrate import migrate
 
-_EMPTY_TABLES = """SELECT name, create_table_query FROM system.tables
+_EMPTY_TABLES = """SELECT name FROM system.tables
     WHERE database = currentDatabase() AND total_rows = 0"""
 
 
@@ -15,21 +16,14 @@ class _Watched(Store):
 
     def __init__(self, connect, place):
         super().__init__(connect, place)
-        self.definitions, self.filled, self.altered, self.calls = {}, set(), False, []
-
-    def insert(self, table, json_lines, **options):
-        self.filled.add(table)
-        super().insert(table, json_lines, **options)
-
-    def execute(self, sql, /, **parameters):
-        self.altered = True
-        super().execute(sql, **parameters)
+        self.empty, self.written, self.calls = set(), set(), []
 
     @contextmanager
-    def _client(self):
+    def _client(self, writes=ANY_TABLE):
+        self.written |= {writes} - {None}
         self.calls.append(None)
         try:
-            with super()._client() as client:
+            with super()._client(writes) as client:
                 yield client
         finally:
             self.calls.pop()
@@ -38,7 +32,7 @@ class _Watched(Store):
         """Takes over the connections. This store is closed to whoever still holds it."""
         self._closed = True
         heir = _Watched(self._connect, self.place)
-        heir.definitions = self.definitions
+        heir.empty = self.empty
         heir._idle, self._idle = self._idle, heir._idle
         return heir
 
@@ -47,7 +41,7 @@ class StorePool:
     """Nothing passes from one test to the next.
 
     A database is used again only if it has had inserts and reads alone, none is still under way,
-    and each table with an insert has been dropped and made anew. Any other is dropped whole.
+    and each table with an insert has been emptied. Any other is dropped whole.
     """
 
     def __init__(self, directory):
@@ -61,13 +55,12 @@ class StorePool:
 
     def give_back(self, used):
         store = used.successor()
-        if used.calls or used.altered or not used.filled <= store.definitions.keys():
+        if used.calls or not used.written <= store.empty:
             store.execute(f"DROP DATABASE {store.value('SELECT database()')} SYNC")
             store.close()
             return
-        for table in used.filled:
-            store.execute(f"DROP TABLE {table} SYNC")
-            store.execute(store.definitions[table])
+        for table in used.written:
+            store.execute(f"TRUNCATE TABLE {table} SYNC")
         self._spare.append(store)
 
     def close(self):
@@ -77,5 +70,5 @@ class StorePool:
     def _migrated(self):
         store = _Watched.embedded(self._directory, f"test_{next(self._numbers)}")
         migrate(store, durable=False)
-        store.definitions = dict(store.rows(_EMPTY_TABLES))
+        store.empty = {name for (name,) in store.rows(_EMPTY_TABLES)}
         return store
