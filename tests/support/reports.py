@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 from contextlib import closing
 from html.parser import HTMLParser
 
@@ -182,7 +183,8 @@ def told(new_store):
 def browser(program):
     from playwright.sync_api import sync_playwright
 
-    executable = program("chromium")
+    # The shell opens a page for a quarter of the CPU time that the whole browser takes.
+    executable = shutil.which("chromium-headless-shell") or program("chromium")
     with sync_playwright() as playwright:
         launched = playwright.chromium.launch(executable_path=executable)
         yield launched
