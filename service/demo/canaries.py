@@ -149,7 +149,7 @@ class Driver:
             yield from (request, *reactions)
 
     def _route(self, canary: Canary) -> Route:
-        routes = (Route(**route) for route in self._remote.get("/v1/config")["experiments"])
+        routes = (Route.read(route) for route in self._remote.get("/v1/config")["experiments"])
         return next(route for route in routes if route.experiment == canary.id)
 
     def _look(self, canary: Canary, until: Callable[[State], bool] = lambda _: True) -> Verdict:
