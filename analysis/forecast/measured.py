@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterator
-from datetime import datetime
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,83 +11,43 @@ from numpy.typing import NDArray
 from stopline.analysis.errors import UserError
 from stopline.analysis.forecast import population
 from stopline.analysis.forecast.bound_crossing import DAY
+from stopline.analysis.forecast.measured_outcomes import Outcomes
+from stopline.analysis.forecast.measurements import (
+    Caveat,
+    Measured,
+    Measurement,
+    Option,
+    place_of,
+    rounded,
+)
 from stopline.analysis.forecast.population import Arrivals
 from stopline.analysis.forecast.traffic_rate import HANDFUL, enrolled_share
 from stopline.analysis.plan import allocation
-from stopline.analysis.plan.model import Plan, Rule
+from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Rollout
-from stopline.analysis.stats.evidence import Evidence
 from stopline.analysis.stats.facts import Facts, Floats, Mask
-from stopline.analysis.stats.moments import weight_of
 from stopline.analysis.stats.sequential import LEAST_EFFECTIVE_UNITS
-from stopline.analysis.stats.series import Values, evaluate, is_counted
-from stopline.analysis.stats.series_sums import usual_weighting
-from stopline.analysis.stats.windows import compared
 from stopline.analysis.text import clock_time, count, duration, moment, quote
-from stopline.analysis.verdict import Part
 
-Option = Literal[
-    "--daily-requests", "--population", "--busiest-share", "--visit-requests", "--returning",
-    "--rate", "--sd", "--mean", "--correlation", "--stratum-share", "--scored-share",
-    "--p95-over-median",
-]  # fmt: skip
 Hashes = NDArray[np.uint64]
 UnitsBetween = Callable[[float, float], Hashes]
 """Those with a request stored from between two times, in any experiment or in none."""
 
-LEAST_VALUES = 100
 MOST_DAYS = 28
 
 _OF_UNITS: tuple[Option, ...] = (
     "--population", "--busiest-share", "--visit-requests", "--returning", "--correlation",
 )  # fmt: skip
-_OF_A_RULE: tuple[Option, ...] = ("--rate", "--sd", "--mean", "--correlation", "--p95-over-median")
 _NESTED = ("request", "user", "org")
 _STRAGGLERS = 0.01
 _ROUGH_TRAFFIC = 0.1
 _ROUGH_POPULATION = 0.5
 """With less than this share of it seen, its size is mostly the model's."""
 _MOST_UNITS = 1e9
-_NOISIEST_CORRELATION = 0.04
-_LEAST_TAIL = 1.01
 _SURELY_MISSED = 20
 """So many events are not all absent by chance."""
 _UNWIRED = 0.1
 """Under this share of a feed's later rate, its events were only tests."""
-
-
-class Measurement(Part):
-    option: Option
-    of: str = ""
-    """The rule or the stratum. Empty if it is of them all."""
-    value: float | None = None
-    requests: int = 0
-    why_not: str = ""
-
-
-class Caveat(Part):
-    """What makes a figure rough, or says how it was corrected."""
-
-    message: str
-    option: Option | None = None
-    """The one that makes it moot."""
-
-
-class Measured(Part):
-    experiment: str
-    baseline_only: bool
-    since: datetime
-    until: datetime
-    requests: int
-    measurements: list[Measurement]
-    notes: list[Caveat]
-
-    def find(self, option: Option, of: str = "") -> Measurement | None:
-        return next((m for m in self.measurements if m.option == option and m.of in (of, "")), None)
-
-
-def place_of(rule: Rule) -> str:
-    return f"{rule.label}:{rule.stratum}" if rule.stratum else rule.label
 
 
 def as_read_for(plan: Plan, earlier: Plan) -> Plan:
@@ -212,10 +171,6 @@ def _wired_at(times: Floats, heard: Mask) -> float | None:
     return float(times[first]) if is_late else None
 
 
-def _rounded(number: float, digits: int = 3) -> float:
-    return float(f"{number:.{digits}g}")
-
-
 class _Sample:
     """Who sent the requests, and how fast. `share` is as `_shares` gives it."""
 
@@ -269,7 +224,7 @@ class _Sample:
             )
         for doubt in doubts:
             self.note(doubt, "--daily-requests")
-        daily = _rounded(sent.sum() * DAY / seconds)
+        daily = rounded(sent.sum() * DAY / seconds)
         return Measurement(option="--daily-requests", value=daily, requests=len(share))
 
     def _doubts(self, period: _Period, times: Floats) -> Iterator[str]:
@@ -300,11 +255,11 @@ class _Sample:
         earlier = Arrivals(third, int((firsts < third).sum()))
         fitted = population.fit(earlier, Arrivals(len(units), len(sent)), int((sent == 1).sum()))
         figures: dict[Option, float] = {
-            "--busiest-share": _rounded(population.busiest_share_of(fitted.spread), 2),
+            "--busiest-share": rounded(population.busiest_share_of(fitted.spread), 2),
             "--visit-requests": fitted.visit,
         }
         if is_whole:
-            figures["--population"] = _rounded(min(fitted.units / share, _MOST_UNITS))
+            figures["--population"] = rounded(min(fitted.units / share, _MOST_UNITS))
         if is_whole and len(sent) < _ROUGH_POPULATION * fitted.units:
             self.note(
                 f"new {self._plan.unit}s were still coming fast, so their number and habits are "
@@ -320,7 +275,7 @@ class _Sample:
         start = max(float(np.median(time)), float(time.max()) - DAY)
         units = self.facts.unit[time >= start]
         known = units_between(start - plan.history, start - plan.window)
-        share = _rounded(float(np.isin(np.unique(units), known).mean()), 2)
+        share = rounded(float(np.isin(np.unique(units), known).mean()), 2)
         return Measurement(option="--returning", value=share, requests=len(units))
 
     def strata(self) -> Iterator[Measurement]:
@@ -332,7 +287,7 @@ class _Sample:
                     f"no request had the `difficulty` {quote(stratum)}, and no goal on it can be "
                     "met until some do"
                 )
-            share = _rounded(theirs / requests)
+            share = rounded(theirs / requests)
             yield Measurement(option="--stratum-share", of=stratum, value=share, requests=requests)
 
     def outcomes(self, now: float) -> Iterator[Measurement]:
@@ -347,86 +302,7 @@ class _Sample:
                     f"requests began to have {feed} only at {clock_time(wired)}, so {metric} is "
                     f"measured without the {int((facts.time < wired).sum()):,} before then"
                 )
-        after = cache(lambda start: _Outcomes(plan, facts[facts.time >= start], now))
+        after = cache(lambda start: Outcomes(plan, facts[facts.time >= start], now))
         for rule in dict.fromkeys((*plan.deciding_rules, failure)):
             for found in after(since[rule.name]).of(rule):
                 yield found.model_copy(update={"of": place_of(rule)})
-
-
-class _Outcomes:
-    """Each rule's values, counted, weighted and clipped as a look would."""
-
-    def __init__(self, plan: Plan, facts: Facts, now: float) -> None:
-        self._plan, self._facts = plan, facts
-        self._evidence: Evidence = compared(plan, facts, facts[:0], now)
-        self._mature = facts.complete | (facts.time <= now - plan.window)
-        self._units = np.unique(facts.unit, return_inverse=True)[1]
-
-    def of(self, rule: Rule) -> Iterator[Measurement]:
-        plan, evidence, facts = self._plan, self._evidence, self._facts
-        series, stratum = evidence.series(rule), plan.stratum_index(rule.stratum)
-        cells = (0, 0, slice(None) if stratum is None else stratum)
-        due = is_counted(series or Values(rule.name), plan, facts, self._mature)
-        due = due if stratum is None else due & (facts.stratum == stratum)
-        moments = evidence.moments(series)
-        values = round(moments.count[cells].sum()) if moments else 0
-        why = self._why_not(rule, int(due.sum()), values)
-        is_heard = values and not self._silent(rule)
-        share = _rounded(values / due.sum()) if is_heard else None
-        yield Measurement(
-            option="--scored-share", value=share, requests=int(due.sum()), why_not=why
-        )
-        if why or series is None or moments is None:
-            yield from (Measurement(option=option, why_not=why) for option in _OF_A_RULE)
-            return
-        weight = moments.weight[cells].sum()
-        mean = moments.raw_total[cells].sum() / weight
-        variance = max(moments.raw_squares[cells].sum() / weight - mean**2, 0.0)
-        is_yes_no = rule.name.startswith("score.") and evidence.worst(rule) is None
-        is_share = not plan.is_amount(rule) or (is_yes_no and not moments.fractions)
-        figures: dict[Option, float] = {"--rate": mean}
-        if not is_share:
-            figures = {"--mean": mean, "--sd": math.sqrt(variance)}
-        if rule.quantile is not None:
-            latencies = evidence.baseline_latencies(rule, rule.stratum)
-            median, p95 = latencies.quantile(0.5), latencies.quantile(0.95)
-            tail = p95 / median if p95 and median else None
-            figures = {"--p95-over-median": _rounded(max(tail, _LEAST_TAIL))} if tail else {}
-        for option, value in figures.items():
-            yield Measurement(option=option, value=_rounded(value, 4), requests=values)
-        each = evaluate(series, plan, facts, np.zeros(len(facts), np.int64))
-        each = each.clip(series.least, series.most) if isinstance(series, Values) else each
-        rarity = 2 * math.sqrt(variance) if is_share else 1.0
-        yield self._correlation(each, due & ~np.isnan(each), rarity)
-
-    def _silent(self, rule: Rule) -> list[str]:
-        silent = self._evidence.seen.summary.silent_feeds(self._plan)
-        return [feed for metric, feed in silent if metric == rule.name]
-
-    def _why_not(self, rule: Rule, due: int, values: int) -> str:
-        plan = self._plan
-        is_young = plan.metrics[rule.name].waits and 2 * self._mature.sum() < len(self._mature)
-        if is_young and values < LEAST_VALUES:
-            return f"only {due:,} of its requests are past the window of {duration(plan.window)}"
-        if silent := self._silent(rule):
-            return f"no request had {' or '.join(silent)}"
-        return f"only {count(values, 'request')} had it" if values < LEAST_VALUES else ""
-
-    def _correlation(self, values: Floats, kept: Mask, rarity: float) -> Measurement:
-        """Over the pairs of one unit's requests, weighted as they enter an estimate's error.
-
-        Sizing takes a rare event to be less alike than the option says, by `rarity`.
-        """
-        values, unit, stratum = values[kept], self._units[kept], self._facts.stratum[kept]
-        usual = np.bincount(stratum, values) / np.maximum(np.bincount(stratum), 1)
-        residuals, sent = values - usual[stratum], np.bincount(unit)
-        weights = weight_of(sent, usual_weighting(self._plan)) ** 2
-        pairs = weights * sent * (sent - 1)
-        scale = rarity * pairs.sum()
-        noise = math.sqrt(2 * weights @ pairs) / scale if scale else math.inf
-        if noise > _NOISIEST_CORRELATION or not values.var():
-            why = "too few came again" if values.var() else "it never varied"
-            return Measurement(option="--correlation", why_not=why)
-        products = np.bincount(unit, residuals) ** 2 - np.bincount(unit, residuals**2)
-        found = np.clip(weights @ products / scale / values.var(), 0, 1)
-        return Measurement(option="--correlation", value=round(found, 3), requests=len(values))

@@ -6,7 +6,7 @@ from typing import Literal
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.forecast import bound_crossing
-from stopline.analysis.forecast.measured import Measured, Option, place_of
+from stopline.analysis.forecast.measurements import Measured, Option, place_of
 from stopline.analysis.forecast.population import (
     ENDLESS,
     USUAL_BUSIEST_SHARE,

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from stopline.analysis.forecast.measured import Hashes, Measured, as_read_for, measure, narrowed
+from stopline.analysis.forecast.measured import Hashes, as_read_for, measure, narrowed
+from stopline.analysis.forecast.measurements import Measured
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.stats.facts import Facts

@@ -12,7 +12,8 @@ from stopline.analysis.verdict import Reason, Verdict
 from stopline.collector.records.losses import Loss
 from stopline.dashboards.alerts.definitions import DATA_LOST, TRIAL_FAILED, Severity
 from stopline.dashboards.alerts.links import Links
-from stopline.dashboards.alerts.pages import Page, Snapshot, mark
+from stopline.dashboards.alerts.pager import Snapshot
+from stopline.dashboards.alerts.pages import Page, mark
 from stopline.dashboards.document.language import language
 
 NEWS = "StoplineRolloutNews"

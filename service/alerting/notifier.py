@@ -13,7 +13,7 @@ from stopline.dashboards.alerts import notices, payloads
 from stopline.dashboards.alerts.definitions import DATA_LOST
 from stopline.dashboards.alerts.links import Links
 from stopline.dashboards.alerts.notices import Notice
-from stopline.dashboards.alerts.pages import Snapshot
+from stopline.dashboards.alerts.pager import Snapshot
 from stopline.service.alerting.channels import Channel, DeliveryError
 from stopline.service.alerting.open_pages import OpenPages
 from stopline.service.runtime.integrity import Integrity

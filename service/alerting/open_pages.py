@@ -12,7 +12,8 @@ from stopline.collector.records.acknowledgements import Acknowledgement
 from stopline.collector.requests.recent import LateRequests
 from stopline.collector.store.client import Store, StoreError
 from stopline.dashboards.alerts.incidents import Shown, as_shown, receipt
-from stopline.dashboards.alerts.pages import Page, Pager, Situation, Snapshot
+from stopline.dashboards.alerts.pager import Pager, Situation, Snapshot
+from stopline.dashboards.alerts.pages import Page
 from stopline.service.runtime.failures import Failures
 from stopline.service.runtime.pipeline import Pipeline
 from stopline.service.runtime.rollouts import Rollouts
@@ -48,6 +49,10 @@ class OpenPages:
     def current(self) -> list[Page]:
         """Open and acknowledged ones. It never touches the store."""
         return self.snapshot().pages
+
+    def is_still_served(self, experiment: str) -> bool:
+        """Whether a candidate was served after its stop. An acknowledgement does not undo that."""
+        return any((p.kind, p.experiment) == ("still_served", experiment) for p in self.current())
 
     @property
     def are_known(self) -> bool:

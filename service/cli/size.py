@@ -11,7 +11,7 @@ from stopline.analysis.text import clock_time, duration, printable, quote
 from stopline.service.cli.common import AsJson, PlanPath, read_plan, warn
 
 if TYPE_CHECKING:
-    from stopline.analysis.forecast.measured import Measured
+    from stopline.analysis.forecast.measurements import Measured
     from stopline.analysis.forecast.sizing import Sizing, Span
 
 app = typer.Typer()
@@ -132,7 +132,7 @@ def size(
 
 
 def _measure(experiment: str, plan_text: str) -> "Measured":
-    from stopline.analysis.forecast.measured import Measured
+    from stopline.analysis.forecast.measurements import Measured
     from stopline.service.remote.api import Remote, experiment_path
 
     path = experiment_path(experiment, "/measure")

@@ -3,7 +3,7 @@
 import itertools
 import random
 
-from stopline.dashboards.alerts.pages import Pager, Situation
+from stopline.dashboards.alerts.pager import Pager, Situation
 from stopline.dashboards.document.language import language
 from stopline.dashboards.document.render import to_file
 from stopline.dashboards.report.data import ReportData, Source

@@ -16,7 +16,7 @@ from stopline.analysis.verdict import Check
 from stopline.collector.diagnosis.failure_list import list_failures
 from stopline.dashboards.alerts.links import Links
 from stopline.dashboards.alerts.notices import of_log
-from stopline.dashboards.alerts.pages import Pager, Situation
+from stopline.dashboards.alerts.pager import Pager, Situation
 from stopline.dashboards.console.banners import banners
 from stopline.dashboards.document.language import language
 from stopline.dashboards.prometheus import samples
