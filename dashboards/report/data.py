@@ -60,7 +60,7 @@ class ReportData:
     """None while the console waits for them."""
     links: Links | None = None
     still_served: bool = False
-    """A candidate was served after it was stopped. Only the console's page knows."""
+    """A candidate was served after it was stopped."""
 
     @property
     def plan(self) -> Plan:

@@ -1,16 +1,17 @@
 """An experiment's report, as one file, and what else reads all of its requests."""
 
+from dataclasses import replace
 from urllib.parse import quote
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
 from stopline.analysis.decision.segments import Segments
-from stopline.analysis.forecast.measured import Measured
+from stopline.analysis.forecast.measurements import Measured
 from stopline.analysis.plan.parse import MAX_PLAN_BYTES, decode_plan, parse_plan
 from stopline.collector.facts.measure import measure_for
 from stopline.collector.store.client import Store
 from stopline.dashboards.document.formats import Format, Lang
-from stopline.dashboards.report.data import ReportData
+from stopline.service.alerting.open_pages import OpenPages
 from stopline.service.clock import Clock
 from stopline.service.runtime.rollouts import Rollouts
 from stopline.service.web import lanes
@@ -86,16 +87,21 @@ async def measure(
 async def report_file(
     request: Request, experiment: str, lang: Lang, format_: Format, *, fresh: bool = False
 ) -> Response:
-    reports = part(request, ReportCache)
+    reports, pages = part(request, ReportCache), part(request, OpenPages)
 
-    def written(data: ReportData) -> str:
+    def written() -> str:
         from stopline.dashboards.report.build import write
 
-        return write(data, lang, format_)
+        is_served = pages.is_still_served(experiment)  # it may change with no new look
+        _, text = reports.make(
+            experiment,
+            (lang, format_, is_served),
+            lambda data: write(replace(data, still_served=is_served), lang, format_),
+            fresh=fresh,
+        )
+        return text
 
-    _, text = await lanes.REPORTS.run(
-        request, lambda: reports.make(experiment, (lang, format_), written, fresh=fresh)
-    )
+    text = await lanes.REPORTS.run(request, written)
     name = quote(experiment) + ("" if lang == "en" else f".{lang}")
     headers = {
         "Content-Disposition": f"attachment; filename*=UTF-8''{name}.{format_}",

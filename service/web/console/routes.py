@@ -132,7 +132,7 @@ async def experiment(
 
     def page() -> Response:
         pages = _pages(request)
-        is_served = any((each.kind, each.experiment) == ("still_served", id) for each in pages)
+        is_served = part(request, OpenPages).is_still_served(id)
         data = replace(visit.present(id), still_served=is_served)
         document, trouble = views.live_document(data, drawn, failed, visit.say)
         return visit.page(

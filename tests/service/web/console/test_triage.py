@@ -6,6 +6,7 @@ import httpx
 import pytest
 from playwright.sync_api import expect
 
+from stopline.service.alerting.recent_traffic import HALT_GRACE_SECONDS
 from tests.support.alerting import violation
 from tests.support.console import sign_in, start
 from tests.support.events import TASK_SUCCESS, acl, plan_text, request
@@ -118,6 +119,30 @@ def test_a_row_names_the_guardrail_that_halted_it(one, clock):
     serve(one.service, clock, 1_000, slower=5)
     (row,) = parts(one.catch_up(), "li")
     assert re.search(r"Halted.*[Rr]esponse time.* \+.* ✕ Worse Task success", row)
+
+
+def test_the_page_and_the_reports_say_that_a_stopped_candidate_is_still_served(one, clock):
+    for name in ("exp", "contained"):
+        start(one, name)
+        one.service.commands.run(name, "halt", "ana", "wrong policy")
+    clock.now += HALT_GRACE_SECONDS + 10
+
+    def say_so(name):
+        replies = (
+            one.console.get(f"/console/experiments/{name}"),
+            one.console.get(f"/console/experiments/{name}/report.html"),
+            one.http.get(f"/v1/experiments/{name}/report?format=md"),
+        )
+        sentence = "the candidate has been served since it was stopped"
+        return [sentence in words(reply.raise_for_status().text) for reply in replies]
+
+    assert say_so("exp") == [False] * 3
+    one.send(request("late", time=clock.now))
+    one.catch_up()
+    assert say_so("exp") == [True] * 3  # though the reports that were kept are not old yet
+    assert say_so("contained") == [False] * 3
+    one.acknowledge()
+    assert say_so("exp") == [True] * 3
 
 
 def test_a_trial_is_never_green(one):
