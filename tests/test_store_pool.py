@@ -48,3 +48,12 @@ def test_a_database_with_a_call_under_way_is_not_used_again(new_store):
     following = new_store()
     assert following.value("SELECT currentDatabase()") != name
     discard(following)
+
+
+def test_a_table_that_has_been_written_to_is_always_read(store):
+    both = "SELECT (SELECT count() FROM tokens), count() FROM log"
+    assert store.rows(both) == store.rows(both) == [(0, 0)]
+    store.insert("tokens", b'{"slot": "first"}')
+    assert store.rows(both) == [(1, 0)]
+    store.execute("INSERT INTO log (slot) VALUES ('first')")
+    assert store.rows(both) == [(1, 1)]

@@ -1,7 +1,9 @@
 """Empty embedded stores without a migration for each, which would be most of a short test."""
 
 import itertools
+import re
 from contextlib import contextmanager
+from copy import deepcopy
 
 from stopline.collector.store.client import Store
 from stopline.collector.store.memo import ANY_TABLE
@@ -9,6 +11,9 @@ from stopline.collector.store.migrate import migrate
 
 _EMPTY_TABLES = """SELECT name FROM system.tables
     WHERE database = currentDatabase() AND total_rows = 0"""
+_BEYOND_THE_TABLES = re.compile(r"(?i)\b(system\.|now|today|rand|generate|current|sleep|throwIf)")
+
+_answers_when_new = {}
 
 
 class _Watched(Store):
@@ -18,9 +23,28 @@ class _Watched(Store):
         super().__init__(connect, place)
         self.empty, self.written, self.calls = set(), set(), []
 
+    def rows(self, sql, /, **parameters):
+        """The engine answers a query of untouched tables once, since it has only one answer.
+
+        Each new service asks some twenty of them, which would be a third of a short test.
+        """
+        words, key = set(re.findall(r"\w+", sql)), (sql, repr(parameters))
+
+        def is_as_new():
+            return not (self._closed or self.written & {ANY_TABLE, *words})
+
+        if not (words & self.empty and is_as_new()) or _BEYOND_THE_TABLES.search(sql):
+            return super().rows(sql, **parameters)
+        if key in _answers_when_new:
+            return deepcopy(_answers_when_new[key])
+        answer = super().rows(sql, **parameters)
+        if is_as_new():  # or else a write has overlapped
+            _answers_when_new[key] = deepcopy(answer)
+        return answer
+
     @contextmanager
     def _client(self, writes=ANY_TABLE):
-        self.written |= {writes} - {None}
+        self.written.update([writes] if writes else [])
         self.calls.append(None)
         try:
             with super()._client(writes) as client:
