@@ -200,7 +200,7 @@ class Store:
         with pa.ipc.new_stream(sink, columns.schema) as stream:
             stream.write(columns)
         data, settings = sink.getvalue().to_pybytes(), dict(self._settings)
-        with self._client() as client:
+        with self._client(writes=table) as client:
             client.raw_insert(table, columns.column_names, data, settings, "ArrowStream")
 
     def close(self) -> None:
