@@ -46,9 +46,10 @@ def eventually(condition, seconds=PATIENCE_SECONDS):
     return result
 
 
-def http_client(url, token=TOKEN):
-    headers = {"Authorization": f"Bearer {token}"}
-    options = {"timeout": PATIENCE_SECONDS, "trust_env": False, "verify": _NO_AUTHORITIES}
+def http_client(url, token=TOKEN, **options):
+    """With None for the token, it sends none."""
+    headers = {} if token is None else {"Authorization": f"Bearer {token}"}
+    options |= {"timeout": PATIENCE_SECONDS, "trust_env": False, "verify": _NO_AUTHORITIES}
     return httpx.Client(base_url=url, headers=headers, **options)
 
 

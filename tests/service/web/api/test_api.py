@@ -134,8 +134,8 @@ def test_only_the_probes_feedback_and_sign_in_need_no_token(live):
     open_paths = set()
     for path, methods in live.http.get("/openapi.json").json()["paths"].items():
         for method in methods:
-            url = live.url + path.replace("{id}", "exp")
-            reply = httpx.request(method, url, headers={"Authorization": "Bearer wrong"})
+            url = path.replace("{id}", "exp")
+            reply = live.http.request(method, url, headers={"Authorization": "Bearer wrong"})
             if reply.status_code != 401:
                 open_paths.add(path)
     assert open_paths == {"/healthz", "/readyz", "/v1/feedback"}

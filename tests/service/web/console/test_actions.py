@@ -4,7 +4,6 @@ import re
 from contextlib import nullcontext
 from unittest.mock import patch
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 from typer.testing import CliRunner
@@ -19,7 +18,7 @@ from tests.support.alerting import violation
 from tests.support.console import confirm, fleet, give_token, log, press, sign_in, start
 from tests.support.events import T0, access, acl, body, event, plan_text, request, traffic
 from tests.support.reports import PHONE, Parsed
-from tests.support.services import TOKEN
+from tests.support.services import TOKEN, http_client
 from tests.support.stores import discard
 
 pytestmark = pytest.mark.slow
@@ -222,7 +221,7 @@ def test_the_list_has_trouble_first_and_each_rows_north_star(page, served):
 def plain(served):
     """A replica, and a way to read its pages as an admin with no browser."""
     one = served()
-    with httpx.Client(base_url=one.url, trust_env=False, follow_redirects=True) as client:
+    with http_client(one.url, None, follow_redirects=True) as client:
         client.post("/console/sign-in", data={"token": TOKEN})
         yield one, client
 

@@ -2,7 +2,6 @@
 
 import re
 
-import httpx
 import pytest
 from playwright.sync_api import expect
 
@@ -12,7 +11,7 @@ from tests.support.console import sign_in, start
 from tests.support.events import TASK_SUCCESS, acl, plan_text, request
 from tests.support.life import promote, serve
 from tests.support.reports import LATENCY, PHONE, Parsed
-from tests.support.services import TOKEN
+from tests.support.services import TOKEN, http_client
 
 pytestmark = pytest.mark.slow
 
@@ -23,7 +22,7 @@ EXPERIMENT = "/console/experiments/exp"
 def one(served):
     """A replica, with an admin's way to read its pages without a browser."""
     made = served()
-    with httpx.Client(base_url=made.url, trust_env=False, follow_redirects=True) as made.console:
+    with http_client(made.url, None, follow_redirects=True) as made.console:
         made.console.post("/console/sign-in", data={"token": TOKEN})
         yield made
 
