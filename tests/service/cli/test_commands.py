@@ -107,3 +107,11 @@ def test_printing_a_verdict_or_the_experiments_needs_none_of_the_heavy_parts():
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "rich" in loaded.split()
     assert not {"numpy", "matplotlib", "chdb", "jinja2"} & set(loaded.split())
+
+
+def test_the_service_and_analyze_start_without_what_only_a_report_or_the_gate_needs():
+    modules = "stopline.service.web.server, stopline.service.offline.analyze"
+    code = f"import sys, {modules}; print(*sys.modules)"
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
+    assert "fastapi" in loaded.split()
+    assert not {"statsmodels", "scipy.stats", "matplotlib"} & set(loaded.split())
