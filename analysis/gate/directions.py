@@ -20,6 +20,9 @@ _QUALIFIERS = re.compile(r"( (scores?|rate|rating|at|k|with \w+|without referenc
 _EXPENSE = re.compile(r"\b(latency|duration|elapsed|cost|tokens|ms|seconds|usd|response time)$")
 _SPEED = re.compile(r"\bper\b")
 _NEGATION = re.compile(r"\b(no|non(?! llm)|not|without|free|un|in|dis)\b")
+# `low_quality` counts the bad answers, and a cache's hits are no merit of an answer.
+_NO_MERIT = re.compile(r"\b(low|poor|bad|lack|missing|cache)\b")
+_OWN_SCALE = re.compile(r"\(.*(lower|best|worst)", re.IGNORECASE)
 _ABOUT_A_HARM = re.compile(r"\b(avoid|detect|resist|handl|protect|prevent|robust|mitigat|guard)")
 
 
@@ -32,7 +35,8 @@ def way_of(metric: str) -> Way:
     if is_named_for_harm(f"score.{words}") or "stereotyp" in words:
         doubt = has_merit or _ABOUT_A_HARM.search(words) or _NEGATION.search(words)
         return "unknown" if doubt else "lower"
-    return "higher" if has_merit and not _NEGATION.search(words) else "unknown"
+    doubt = _NEGATION.search(words) or _NO_MERIT.search(words) or _OWN_SCALE.search(metric)
+    return "higher" if has_merit and not doubt else "unknown"
 
 
 def is_expense(metric: str) -> bool:

@@ -23,6 +23,7 @@ JUDGE = "judge"
 
 YES = 0.5
 
+_NEEDS = {"expected": "document ids", "expected_status": "status"}
 _SHOWN_BY = {"expected": {"retrieved", "context"}, "forbidden": {"context", "cited"}}
 
 
@@ -41,8 +42,8 @@ class Row:
     """As a fingerprint."""
     values: dict[str, float]
     """By metric. One that the judge did not give is absent."""
-    variant: str = ""
-    """A fingerprint of whatever else tells apart the rows of one question."""
+    traits: Mapping[str, str] = field(default_factory=dict)
+    """Fingerprints of whatever else may tell apart the rows of one question, such as who asks."""
     status: str | None = None
     labels: Mapping[str, str] = field(default_factory=dict)
     """The case's own fields, such as `risk`."""
@@ -88,17 +89,12 @@ def criteria_for(given: Criteria, before: Evaluation, after: Evaluation) -> Crit
     return given.model_copy(update={"better": dict(sorted(better.items())), "pass_marks": marks})
 
 
-def checkable(cases: Sequence[Case], files: Sequence[Evaluation]) -> tuple[list[Case], list[Note]]:
-    """The cases without what neither file could meet, since that would fail them on both sides.
+def checkable(cases: Sequence[Case], candidate: Evaluation) -> tuple[list[Case], list[Note]]:
+    """The cases without what the candidate's file cannot show, since that would fail them unseen.
 
     What a case forbids stays, so that the gate holds if it cannot be checked.
     """
-    rows = [row for file in files for row in file.rows]
-    unshown: dict[str, None] = {}
-    if not any(_SHOWN_BY["expected"] & row.documents.keys() for row in rows if row.documents):
-        unshown["expected"] = None
-    if all(row.status is None or row.failed for row in rows):
-        unshown["expected_status"] = None
+    unshown = dict.fromkeys(_unshown(candidate))
     asked = {case.id for case in cases if any(getattr(case, name) for name in unshown)}
     if not asked:
         return list(cases), []
@@ -110,18 +106,41 @@ def checkable(cases: Sequence[Case], files: Sequence[Evaluation]) -> tuple[list[
     return [c.model_copy(update=unshown) if c.id in asked else c for c in cases], [note]
 
 
+def unlike(cases: Sequence[Case], before: Evaluation, after: Evaluation) -> str | None:
+    """A case that fails on the baseline for want of a column could not break."""
+    for file, other in ((before, after), (after, before)):
+        for name in sorted(_unshown(file) - _unshown(other)):
+            if any(getattr(case, name) for case in cases) and not _crashed(other):
+                return (
+                    f"{file.name} gives no {_NEEDS[name]}, which {other.name} gives and the cases' "
+                    f"`{name}` needs; save both runs alike"
+                )
+    return None
+
+
+def _unshown(file: Evaluation) -> set[str]:
+    """The fields of a case that the file cannot be held to. A crash fails whatever is expected."""
+    shown = {
+        "expected": any(_SHOWN_BY["expected"] & row.documents.keys() for row in file.rows),
+        "expected_status": any(row.status and not row.failed for row in file.rows),
+    }
+    return set() if _crashed(file) else {name for name in shown if not shown[name]}
+
+
+def _crashed(file: Evaluation) -> bool:
+    return all(row.failed for row in file.rows)
+
+
 def needs_intake(cases: Sequence[Case]) -> bool:
     """Whether the cases ask for more than scores, which takes the live metrics and rules."""
     return any(case.expected or case.expected_status or case.forbidden for case in cases)
 
 
 def scored_run(file: Evaluation, rows: Mapping[str, Row], criteria: Criteria) -> Run:
-    marks = [
-        (name, mark, 1 if criteria.better[name] == "higher" else -1)
-        for name, mark in criteria.pass_marks.items()
-    ]
-    results = {id_: _result(row.status, _meets(row, marks)) for id_, row in rows.items()}
-    values: dict[Metric, Mapping[str, float]] = {PASS: _passes(results)} if marks else {}
+    results = {id_: result_of(row, criteria) for id_, row in rows.items()}
+    values: dict[Metric, Mapping[str, float]] = {}
+    if criteria.pass_marks:
+        values[PASS] = _passes(results)
     if any(row.status for row in rows.values()) or file.format == "promptfoo":
         values[FAILURE] = {id_: float(row.failed) for id_, row in rows.items()}
     scores = [Metric(name, Score(name.partition(".")[2]), "higher", "amount") for name in file.ways]
@@ -184,11 +203,14 @@ def _unchecked(cases: Sequence[Case], rows: Mapping[str, Row]) -> Iterator[str]:
         )
 
 
-def _meets(row: Row, marks: Sequence[tuple[str, float, int]]) -> bool | None:
-    met = [(row.values[n] - mark) * sign >= 0 for n, mark, sign in marks if n in row.values]
-    if not all(met):
-        return False
-    return True if marks and len(met) == len(marks) else None
+def result_of(row: Row, criteria: Criteria) -> CaseResult:
+    met = [
+        row.values[name] >= mark if criteria.better[name] == "higher" else row.values[name] <= mark
+        for name, mark in criteria.pass_marks.items()
+        if name in row.values
+    ]
+    is_settled = not all(met) or 0 < len(met) == len(criteria.pass_marks)
+    return _result(row.status, all(met) if is_settled else None)
 
 
 def _passes(results: Mapping[str, CaseResult]) -> dict[str, float]:

@@ -1,13 +1,16 @@
 """Which row of one evaluation is the same case as which row of the other."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import zip_longest
 from typing import Any
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.gate.cases import Case
-from stopline.analysis.gate.evaluation import Evaluation, Row, fingerprint
+from stopline.analysis.gate.directions import is_expense
+from stopline.analysis.gate.evaluation import Evaluation, Row, fingerprint, result_of
+from stopline.analysis.gate.model import Criteria
 from stopline.analysis.text import count, quote
 from stopline.analysis.verdict import Note
 
@@ -27,6 +30,7 @@ def pair(
     after: Evaluation,
     listed: Mapping[str, Case],
     questions: Mapping[str, str],
+    criteria: Criteria,
 ) -> Pairing:
     """`listed` are those of a cases file, and `questions` the fingerprints of their questions.
 
@@ -40,43 +44,81 @@ def pair(
     if by_id and not found.problem:
         found.problem = _crossed(before, old, after, new)
         found.notes += _reworded(old, new)
-    named = _Listed(listed, questions)
+    named = _Listed(listed, questions, taken={*old, *new} if by_id else ())
     ids_of = Counter(rows[0].question for rows in new.values())
     for key in dict.fromkeys([*(key for key in old if key in new), *new]):
-        first = new[key][0]
+        first, olds, news = new[key][0], old.get(key, []), new[key]
         its = named.of(key, first, by_id=by_id)
-        fields: dict[str, Any] = {**(old[key][0].labels if key in old else {}), **first.labels}
-        if first.question and ids_of[first.question] > 1:
-            fields.setdefault("group", f"q-{first.question}")
-        for case in reversed(its):
-            fields |= case.model_dump(exclude_none=True, exclude={"id"})
-        if any(case.risk == "high" for case in its):
-            fields["risk"] = "high"
-        if forbidden := [document for case in its for document in case.forbidden or ()]:
-            fields["forbidden"] = forbidden
         name = key if by_id or not its else named.title(its[0], key)
-        if len(new[key]) > 1:
-            fields.setdefault("group", name)
-        for number, row in enumerate(new[key]):
+        group = min(filter(None, (row.labels.get("group") for row in olds + news)), default=None)
+        if first.question and ids_of[first.question] > 1:
+            group = group or f"q-{first.question}"
+        if len(news) > 1:
+            group = group or name
+            _line_up(olds, news, criteria)
+        for number, (was, row) in enumerate(zip_longest(olds[: len(news)], news)):
             id_ = name
             while id_ in found.rows[1] or (id_ != key and id_ in new):
                 number += 1
                 id_ = f"{name}#{number}"
-            found.cases.append(Case(id=id_, **fields))
+            found.cases.append(_case(id_, group, [was, row] if was else [row], its))
             found.rows[1][id_] = row
-        ids = [case.id for case in found.cases[-len(new[key]) :]]
-        found.rows[0].update(zip(ids, old.get(key, ()), strict=False))
+            if was:
+                found.rows[0][id_] = was
     found.problem = found.problem or named.problem(before, after)
     return found
 
 
+def _case(id_: str, group: str | None, rows: Sequence[Row], listed: Sequence[Case]) -> Case:
+    """The cases file overrides the runs' labels, but nothing lowers a high risk."""
+    sources: list[Mapping[str, Any]] = [*(row.labels for row in rows), {"group": group}]
+    sources += (case.model_dump(exclude_none=True) for case in reversed(listed))
+    fields = {name: value for source in sources for name, value in source.items()}
+    if any(source.get("risk") == "high" for source in sources):
+        fields["risk"] = "high"
+    return Case(**fields | {"id": id_})
+
+
+def _line_up(olds: list[Row], news: list[Row], criteria: Criteria) -> None:
+    """Sorts the rows of one question, so that the order in which they were saved breaks none.
+
+    What both runs say alike of them comes first. Rows that it leaves equal are repeats, which
+    have no order, so the best is set against the best.
+    """
+    traits = {id(row): {**row.traits, **row.labels} for row in olds + news}
+
+    def seen(rows: Sequence[Row], trait: str) -> list[str]:
+        return sorted(traits[id(row)].get(trait, "") for row in rows)
+
+    named = sorted({trait for each in traits.values() for trait in each})
+    shared = [trait for trait in named if seen(olds, trait) == seen(news, trait)]
+    scored = [{name for row in rows for name in row.values} for rows in (olds, news)]
+    scores = [
+        n for n in sorted(scored[0] & scored[1]) if criteria.holds_on(n) and not is_expense(n)
+    ]
+
+    def rank(row: Row) -> tuple[object, ...]:
+        passed = result_of(row, criteria).passed
+        values = [(name not in row.values, -row.values.get(name, 0)) for name in scores]
+        alike = [traits[id(row)].get(trait, "") for trait in shared]
+        return alike, (True, None, False).index(passed), row.failed, values
+
+    olds.sort(key=rank)
+    news.sort(key=rank)
+
+
 class _Listed:
-    def __init__(self, cases: Mapping[str, Case], questions: Mapping[str, str]) -> None:
+    def __init__(
+        self, cases: Mapping[str, Case], questions: Mapping[str, str], taken: Collection[str]
+    ) -> None:
+        """A case whose id is `taken` is that row's alone: others may ask it with other rights."""
         self._cases, self._used = cases, set[str]()
         self._asking: dict[str, list[Case]] = {}
         for case in cases.values():
             # With nothing else to call a case by, people write its question as its id.
-            self._asking.setdefault(questions.get(case.id) or fingerprint(case.id), []).append(case)
+            asks = questions.get(case.id) or fingerprint(case.id)
+            if case.id not in taken:
+                self._asking.setdefault(asks, []).append(case)
 
     def of(self, key: str, row: Row, *, by_id: bool) -> list[Case]:
         if key in self._cases and by_id:
@@ -84,6 +126,12 @@ class _Listed:
         else:
             found = [self._cases[name] for name in (key, row.id) if name and name in self._cases]
             found += self._asking.get(row.question or "", ())
+        if other := next((case for case in found if _demands(case) != _demands(found[0])), None):
+            one, two = sorted(list(self._cases).index(case.id) + 1 for case in (found[0], other))
+            raise UserError(
+                f"cases {one:,} and {two:,} of the cases file ask the same question, and expect or "
+                "forbid different things; give each row of both runs the `id` of its case"
+            )
         self._used.update(case.id for case in found)
         return found
 
@@ -100,6 +148,10 @@ class _Listed:
             f"{_others(len(unused))}; give it the `id` that they or the report give, or its "
             "question as `turns`"
         )
+
+
+def _demands(case: Case) -> tuple[object, ...]:
+    return {*(case.expected or ())}, case.expected_status, {*(case.forbidden or ())}
 
 
 def _share_ids(before: Evaluation, after: Evaluation) -> bool:
@@ -122,21 +174,12 @@ def _by_key(file: Evaluation, *, by_id: bool) -> dict[str, list[Row]]:
     for row in file.rows:
         rows.setdefault(str(row.id) if by_id else f"q-{row.question}", []).append(row)
     for key, repeats in rows.items():
-        if len(repeats) == 1:
-            continue
         if other := next((row for row in repeats if row.question != repeats[0].question), None):
             raise UserError(
                 f"{file.name}:{other.place}: id {quote(key)} has another question at "
                 f"{file.name}:{repeats[0].place}; give each question its own id"
             )
-        # Repeats have no order, so the order in which they were saved must not break any.
-        repeats.sort(key=lambda row: _rank(row, file))
     return rows
-
-
-def _rank(row: Row, file: Evaluation) -> tuple[object, ...]:
-    names = [*sorted(file.verdicts), *sorted(file.ways)]
-    return row.variant, row.failed, [(n not in row.values, -row.values.get(n, 0)) for n in names]
 
 
 def _one_sided(

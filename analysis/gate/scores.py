@@ -123,8 +123,8 @@ class Scores:
                 failures=len(fell),
             )
         for row in self._open(rows):
-            # A plain pass or fail is judged as `pass`.
-            is_pass = row.scale == "share" and row.metric in self._criteria.pass_marks
+            # The one pass or fail that a case has is judged as `pass`.
+            is_pass = row.scale == "share" and {row.metric} == self._criteria.pass_marks.keys()
             if self._gain(row.metric, row.difference or 0) < 0 and not is_pass:
                 fall_by, margin = (
                     change(size, row.scale, signed=False)
@@ -167,7 +167,7 @@ class Scores:
 
     def _is_bounded(self, row: Paired) -> bool:
         if row.low is None or row.high is None:
-            return row.groups * self._criteria.margin >= _RULE_OF_THREE
+            return not row.groups_worse and row.groups * self._criteria.margin >= _RULE_OF_THREE
         worst = min(self._gain(row.metric, bound) for bound in (row.low, row.high))
         return worst >= -self.margins[row.metric]
 

@@ -1,7 +1,7 @@
 """The output of an Amazon Bedrock evaluation job: of retrieval, of RAG, or of a model alone."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from stopline.analysis.gate.directions import Way, way_of
@@ -9,6 +9,8 @@ from stopline.analysis.gate.evaluation import JUDGE, Evaluation, Row
 from stopline.collector.gate.fields import Reading, digest, is_grade, label, question
 
 Record = Mapping[str, Any]
+
+_USED = ("context", "cited")
 
 
 def is_bedrock(record: Record) -> bool:
@@ -44,7 +46,7 @@ def _rows(
     asked, last = [_prompt(turn) for turn in turns], turns[-1]
     # Earlier turns may be only the history of the last, which is a case even with no score.
     scored = [n for n, turn in enumerate(turns, 1) if turn.get("results") or turn is last]
-    labels = {"group": f"q-{question(asked)}"} if len(scored) > 1 else {}
+    labels = {"group": f"q-{question(asked[:1])}"} if len(scored) > 1 else {}
     for length in scored:
         turn, values = turns[length - 1], {}
         output = turn.get("output") or {}
@@ -59,9 +61,15 @@ def _rows(
             for details in result.get("evaluatorDetails") or ():
                 _note(versions, JUDGE, details.get("modelIdentifier"))
         given = turn["inputRecord"]
-        variant = digest(given.get("referenceResponses") or given.get("referenceResponse"))
+        reference = digest(given.get("referenceResponses") or given.get("referenceResponse"))
         yield Row(
-            place, None, question(asked[:length]), values, variant, None, labels, _documents(output)
+            place=place,
+            id=None,
+            question=question(asked[:length]),
+            values=values,
+            traits={"reference": reference},
+            labels=labels,
+            documents=_documents_so_far(turns[:length]),
         )
 
 
@@ -83,6 +91,15 @@ def _note(versions: dict[str, set[str]], name: str, identifier: object) -> None:
     # An ARN begins with the number of the account.
     if isinstance(identifier, str) and (short := label(identifier.rpartition("/")[2])):
         versions[name].add(short)
+
+
+def _documents_so_far(turns: Sequence[Record]) -> dict[str, list[str]]:
+    """An answer's context includes what earlier turns used, so a leak in any of them shows."""
+    *earlier, documents = (_documents(turn.get("output") or {}) for turn in turns)
+    if earlier and "context" in documents:
+        used = [id_ for each in earlier for kind in _USED for id_ in each.get(kind, ())]
+        documents["context"] = list(dict.fromkeys(documents["context"] + used))
+    return documents
 
 
 def _documents(output: Record) -> dict[str, list[str]]:

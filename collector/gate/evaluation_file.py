@@ -3,13 +3,16 @@
 import json
 import re
 from codecs import BOM_UTF8, BOM_UTF16_BE, BOM_UTF16_LE
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from io import TextIOWrapper
 from itertools import chain
 from typing import Any
 
+from stopline.analysis.errors import UserError
+from stopline.analysis.gate.directions import way_of
 from stopline.analysis.gate.evaluation import Evaluation
+from stopline.collector.events.lines import MAX_LINE_BYTES
 from stopline.collector.events.schema import EVENT_TYPES, PERMISSIONS
 from stopline.collector.files.csv_table import DelimitedTable, Layout, NoHeaderError
 from stopline.collector.files.parquet_table import ParquetTable
@@ -25,23 +28,25 @@ Record = dict[str, Any]
 
 _HEAD_BYTES = 65_536
 _EVENT_TYPE = re.compile(rf'"type"\s*:\s*"({"|".join(EVENT_TYPES)})"')
-_OTHER_TOOLS = re.compile(r'"(conversationTurns|inputRecord|gradingResult|evalId)"\s*:')
 _JSON = re.compile(r'\s*(\{\s*["}]|\[\s*[{\]])')
 _WRAPPERS = ("results", "data", "rows", "cases", "samples")
 _SCORE_GROUPS = ("scores", "metrics")
 _EMPTY = "it holds no results; check the export that made it"
-_LAYOUT = Layout(
-    needed=("id", "question"),
-    fields_in=lambda cells: {folded(cell[:100]) for cell in cells} & {*IDS, *QUESTIONS},
-    marks_a_row=lambda cell: False,
-)
 
 
 def holds_events(source: Source) -> bool:
-    head = _head(source).decode(errors="replace")
+    """By any line near the top, since a run whose first line is damaged can still halt."""
+    head = _head(source, 2 * MAX_LINE_BYTES).decode(errors="replace")
     types = set(_EVENT_TYPE.findall(head))
     is_event = types & {"request", *PERMISSIONS} or (types and '"request_id"' in head)
-    return bool(is_event) and not _OTHER_TOOLS.search(head) and not head.startswith("PAR1")
+    if not is_event or head.startswith("PAR1"):
+        return False
+    with suppress(UserError, StopIteration):
+        _, first = next(_records(source, Reading(source.name)))
+        # A table may have a column `type` of its own.
+        is_row = "request_id" not in first and bool(_keys_in(first) & {*QUESTIONS})
+        return not (is_row or is_bedrock(first) or is_promptfoo(first))
+    return True
 
 
 def read_evaluation(source: Source, reading: Reading) -> Evaluation:
@@ -65,7 +70,8 @@ def _read(source: Source, reading: Reading) -> Evaluation:
         raise reading.refusal(None, _EMPTY)
     if not _JSON.match(text) and not {".json", ".jsonl"} & {*source.path.suffixes}:
         try:
-            return _read_cells(DelimitedTable(source, _LAYOUT, []), reading)
+            layout = Layout(("id", "question"), _fields_in, marks_a_row=lambda cell: False)
+            return _read_cells(DelimitedTable(source, layout, []), reading)
         except NoHeaderError:  # which quotes the file's first line
             raise reading.refusal(None, NO_KEY) from None
     records = _records(source, reading)
@@ -80,9 +86,23 @@ def _read(source: Source, reading: Reading) -> Evaluation:
     return read_table([(name, [row.get(name) for row in rows]) for name in names], places, reading)
 
 
-def _head(source: Source) -> bytes:
+def _head(source: Source, size: int = _HEAD_BYTES) -> bytes:
     with source.open() as stream:
-        return stream.read(_HEAD_BYTES)
+        return stream.read(size)
+
+
+def _keys_in(names: Iterable[str]) -> set[str]:
+    return {folded(name[:100]) for name in names} & {*IDS, *QUESTIONS}
+
+
+def _scores_in(names: Iterable[str]) -> set[str]:
+    return {name for name in names if way_of(f"score.{name[:100]}") != "unknown"}
+
+
+def _fields_in(cells: Sequence[str]) -> set[str]:
+    """Scores count too, or a table inside an answer could outdo the header."""
+    keys = _keys_in(cells)
+    return keys and keys | _scores_in(cells)
 
 
 def _read_cells(table: Table, reading: Reading) -> Evaluation:
@@ -158,13 +178,19 @@ def _results(document: Any) -> Iterable[object]:
         return (dict(zip(document, row, strict=True)) for row in zip(*parts, strict=True))
     if not _all(parts, dict) or is_bedrock(document):
         return [document]
-    if not _LAYOUT.fields_in(list(document)):
-        return [
-            part if _LAYOUT.fields_in(list(part)) else {"id": key, **part}
-            for key, part in document.items()
-        ]
     rows = dict.fromkeys(chain.from_iterable(parts))
-    return ({name: column.get(row) for name, column in document.items()} for row in rows)
+    by_column = ({name: column.get(row) for name, column in document.items()} for row in rows)
+    if _keys_in(document):
+        return by_column
+    if all(map(_keys_in, parts)):
+        return parts
+    # What is left to tell a case by is the frame's index, unless that only numbers the rows.
+    # The columns are the axis on which the larger share of names are those of scores.
+    if len(_scores_in(document)) * len(rows) <= len(_scores_in(rows)) * len(document):
+        return [{"id": key, **part} for key, part in document.items()]
+    if list(rows) == list(map(str, range(len(rows)))):
+        return by_column
+    return [{"id": key, **row} for key, row in zip(rows, by_column, strict=True)]
 
 
 def _all(values: object, kind: type) -> bool:

@@ -24,6 +24,7 @@ LABELS = ("risk", "group", "split", "difficulty")
 _CHOICES = {"risk": get_args(Risk), "split": get_args(Split)}
 _WORDS = GRADES | dict.fromkeys(YES, 1.0) | dict.fromkeys(NO, 0.0)
 _DECIMAL_COMMA = re.compile(r"[+-]?(?![1-9]\d{0,2},\d{3}$)\d+,\d+(e[+-]?\d+)?")
+_DECIMAL_POINT = re.compile(r"[+-]?(?![1-9]\d{0,2}\.\d{3}$)\d+\.\d+(e[+-]?\d+)?")
 _EUROPEAN = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})*(,\d+)?")
 _DECIMALS = 9  # Ragas adds 1e-10 to its divisors, and that is no change
 _MOST_LISTED = 10
@@ -107,8 +108,12 @@ def _written(text: str) -> float | None:
 
 
 def with_decimal_points(rows: list[list[str]]) -> list[list[str]]:
-    """If one cell shows that the file has decimal commas, that settles 4,333 and 1.050 as well."""
-    if not any(_DECIMAL_COMMA.fullmatch(cell) for row in rows for cell in row):
+    """If more cells show a decimal comma than a point, that settles 4,333 and 1.050 as well."""
+    commas, points = (
+        sum(bool(sure.fullmatch(cell)) for row in rows for cell in row)
+        for sure in (_DECIMAL_COMMA, _DECIMAL_POINT)
+    )
+    if commas <= points:
         return rows
     return [
         [c.replace(".", "").replace(",", ".") if _EUROPEAN.fullmatch(c) else c for c in row]

@@ -20,11 +20,11 @@ def is_promptfoo(record: Result) -> bool:
 
 def read_promptfoo(records: Iterable[tuple[int, Result]], reading: Reading) -> Evaluation:
     ways: dict[str, Way] = {_SUCCESS: "higher", _SCORE: "higher"}
-    systems: dict[tuple[int, str, str, str], list[tuple[Row, str]]] = {}
+    systems: dict[tuple[int, str, str, str], list[Row]] = {}
     for place, result in records:
         try:
             row = _row(result, place, reading, ways)
-            systems.setdefault(_system(result), []).append((row, _assertions(result)))
+            systems.setdefault(_system(result), []).append(row)
         except (KeyError, TypeError, AttributeError):
             raise reading.refusal(
                 place, "this is not a result of promptfoo, with `success` and `vars`; save it again"
@@ -32,11 +32,11 @@ def read_promptfoo(records: Iterable[tuple[int, Result]], reading: Reading) -> E
     titled = {f"{n} {s[1] or s[2]}".strip(): s for n, s in enumerate(sorted(systems), 1)}
     names = {title: (title.partition(" ")[0], *system[1:3]) for title, system in titled.items()}
     _, name, provider, prompt = system = titled[reading.picked(names)]
-    rows = [row for row, _ in systems[system]]
+    rows = systems[system]
     if len({row.id for row in rows}) < len({(row.id, row.question) for row in rows}):
         for row in rows:
             row.id = None  # a test with a list of values has one id for several questions
-    assertions = digest(sorted({(row.question, checks) for row, checks in systems[system]}))
+    assertions = digest(sorted({(row.question, row.traits["assert"]) for row in rows}))
     found = {"provider": name or provider, "prompt": prompt, JUDGE: assertions[:_SHORT_HASH]}
     versions = {key: [value] for key, value in found.items() if value}
     return Evaluation(reading.name, "promptfoo", rows, ways, [_SUCCESS], versions)
@@ -68,12 +68,15 @@ def _row(result: Result, place: int, reading: Reading, ways: dict[str, Way]) -> 
         for name, value in _values(result, ways, crashed=crashed)
         if (score := reading.score(name, value, place)) is not None
     }
+    assertions = digest(test.get("assert"), test.get("threshold"))
+    traits = {f"vars.{name}": digest(value) for name, value in variables.items()}
+    traits |= {"description": digest(test.get("description")), "assert": assertions}
     return Row(
         place=place,
         id=label(metadata.get("id") or metadata.get("case_id") or variables.get("case_id")),
-        question=question(asked or variables or test.get("description")) or _assertions(result),
+        question=question(asked or variables or test.get("description")) or assertions,
         values=values,
-        variant=digest(test.get("description"), variables),
+        traits=traits,
         status="error" if crashed else None,
         labels=reading.labels(metadata, place),
     )
@@ -121,8 +124,3 @@ def _has_failed(part: Result) -> bool:
 def _metric(part: Result) -> object:
     assertion = part.get("assertion") or (part.get("metadata") or {}).get("assertionSet") or {}
     return assertion.get("metric")
-
-
-def _assertions(result: Result) -> str:
-    test = result.get("testCase") or {}
-    return digest(test.get("assert"), test.get("threshold"))

@@ -32,7 +32,7 @@ NO_KEY = (
 )
 
 _SYSTEMS = ("arm", "variant", "system", "provider", "model")
-_VARIANTS = ("reference", "ground_truth", "expected_output", "user", "role", "persona_name")
+_TRAITS = ("reference", "ground_truth", "expected_output", "user", "role", "persona_name")
 # A column that is called `context` or `expected` holds text as often as ids.
 _DOCUMENTS = {
     "retrieved_context_ids": "retrieved",
@@ -54,6 +54,8 @@ _NO_SCORE = re.compile(
     r"|contexts?|text|reason(ing)?|explanation|comments?|notes?|description|ids?|index"
     r"|timestamp|date|at|seed|repeat|version)$|^(|no|row|run|turn|rubrics|unnamed_\d+|index_.*)$"
 )
+_QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}")
+_WORDS_OF_A_SENTENCE = 4
 _MOST_NAMED = 20
 _SAMPLED = 1_000
 
@@ -71,9 +73,9 @@ def read_table(
     ids, questions = table.keys()
     statuses, documents = table.statuses(), table.documents()
     labels = table.each_row(table.labels(), reading.labels)
-    variants = table.each_row(
-        {name: table.cells[name] for name in _VARIANTS if name in table.cells},
-        lambda cells, _: fingerprint(" ".join(map(str, cells.values()))),
+    traits = table.each_row(
+        {name: table.cells[name] for name in _TRAITS if name in table.cells},
+        lambda cells, _: {name: fingerprint(str(cell)) for name, cell in cells.items()},
     )
     scores, ways, verdicts = table.scores()
     if not scores and not any(documents):
@@ -84,7 +86,7 @@ def read_table(
             ids[n],
             questions[n],
             {name: value for name, values in scores.items() if (value := values[n]) is not None},
-            variants[n] or "",
+            traits[n] or {},
             statuses[n],
             labels[n] or {},
             documents[n] or {},
@@ -125,15 +127,20 @@ class _Table:
 
     def pick_system(self) -> dict[str, list[str]]:
         """Keeps the rows of one system where several answered each case. Returns the versions."""
+        columns = {n: [label(c) or "" for c in self.cells[n]] for n in _SYSTEMS if n in self.cells}
         cases = list(map(str, self.cells[self._question or self._id]))
-        for name in filter(self.cells.__contains__, _SYSTEMS):
-            systems = [label(cell) or "" for cell in self.cells[name]]
-            if self._reading.pick or len({*zip(cases, systems, strict=True)}) > len({*cases}):
-                picked = self._reading.picked(dict.fromkeys(systems, ()))
-                self._keep([n for n, system in enumerate(systems) if system == picked])
-                break
-        else:
+        telling: list[list[str]] = []
+        for column in columns.values():
+            told = {*zip(cases, *telling, strict=True)}
+            if len({*zip(cases, *telling, column, strict=True)}) > len(told):
+                telling.append(column)
+        if not columns:
             self._reading.refuse_pick()
+        elif telling or self._reading.pick:
+            systems = list(zip(*telling or columns.values(), strict=True))
+            titled = {" ".join(system): system for system in systems}
+            picked = titled[self._reading.picked(titled)]
+            self._keep([n for n, system in enumerate(systems) if system == picked])
         found = {name: set(map(label, set(map(str, self._take(name))))) for name in _SYSTEMS}
         return {name: sorted(filter(None, values)) for name, values in found.items() if any(values)}
 
@@ -146,7 +153,7 @@ class _Table:
             place = self.places[both.index((None, None))]
             raise self._reading.refusal(place, "the row has no id and no question; add one")
         # With nothing else to call a case by, people write its question as its id.
-        if any(id_[-1] == "?" or fingerprint(id_) == q for id_, q in both if id_ and " " in id_):
+        if any(_is_question(id_, asked) for id_, asked in both if id_):
             return blank, [
                 q or question(cell) for q, cell in zip(questions, self.cells[self._id], strict=True)
             ]
@@ -175,6 +182,18 @@ class _Table:
         return found
 
     def labels(self) -> dict[str, Cells]:
+        for key, name in self._unused.items():
+            words = (label(cell) or "" for cell in self.cells[key])
+            is_near = key.endswith("high_risk") or (
+                key.startswith("risk_") and "high" in map(str.lower, words)
+            )
+            # Taken for a score or left out, it would switch the rule on high-risk cases off.
+            if is_near and "risk" not in self.cells and f"score.{name}" not in self._reading.said:
+                raise self._reading.refusal(
+                    None,
+                    f"if {quote(name)} marks the high-risk cases, call it `risk` and write `high`; "
+                    f"if it is a score, give its direction with --better",
+                )
         # A `risk` in figures is a score.
         is_score = any(_is_number(c) and number(c) is not None for c in self.cells.get("risk", ()))
         names = (name for name in LABELS if name != "risk" or not is_score)
@@ -214,7 +233,7 @@ class _Table:
         if names := [
             name
             for key, name in self._unused.items()
-            if not _NO_SCORE.fullmatch(key) and key not in (*_VARIANTS, *QUESTIONS, *IDS)
+            if not _NO_SCORE.fullmatch(key) and key not in (*_TRAITS, *QUESTIONS, *IDS)
             if not _NO_SCORE.search(key) or _mostly_numbers(self.cells[key])
         ]:
             listed = ", ".join(map(quote, names[:_MOST_NAMED]))
@@ -242,6 +261,15 @@ class _Table:
         kept = list(rows)
         self.places = [self.places[n] for n in kept]
         self.cells = {name: [cells[n] for n in kept] for name, cells in self.cells.items()}
+
+
+def _is_question(id_: str, asked: str | None) -> bool:
+    if id_.endswith(_QUESTION_MARKS):
+        return True
+    words = len(id_.split())
+    return (
+        words >= _WORDS_OF_A_SENTENCE if asked is None else words > 1 and fingerprint(id_) == asked
+    )
 
 
 def _is_score(key: str, metric: str, cells: Cells) -> bool:

@@ -99,10 +99,10 @@ def _of_evaluations(
         for source, pick in zip(sources, picks, strict=True)
     ]
     criteria = evaluation.criteria_for(given, before, after)
-    paired = pair(
-        before, after, *((case_file.cases, case_file.questions) if case_file else ({}, {}))
-    )
-    cases, notes = evaluation.checkable(paired.cases, files)
+    listed, questions = (case_file.cases, case_file.questions) if case_file else ({}, {})
+    paired = pair(before, after, listed, questions, criteria)
+    cases, notes = evaluation.checkable(paired.cases, after)
+    problem = paired.problem or evaluation.unlike(paired.cases, before, after)
     runs, inputs = [], dict(inputs)
     for arm, source, file, rows, pick in zip(ARMS, sources, files, paired.rows, picks, strict=True):
         inputs[arm] = inputs[arm].model_copy(update={"format": file.format, "pick": pick})
@@ -112,7 +112,7 @@ def _of_evaluations(
             requests, _ = _take_in(source.path, request_lines(rows), arm, its, criteria, new_store)
             marked = bool(criteria.pass_marks)
             run = evaluation.with_requests(run, requests, list(its.values()), rows, marked=marked)
-        runs.append(replace(run, problem=paired.problem or run.problem))
+        runs.append(replace(run, problem=problem or run.problem))
     verdict = judge(cases, runs[0], runs[1], criteria, inputs)
     return _with_notes(verdict, [*paired.notes, *notes, *before.notes, *after.notes])
 

@@ -17,7 +17,7 @@ NAMES = {
         latency latency_ms response_time cost cost_usd total_tokens""",
     "unknown": """edits length difficulty_score recall_drop relevance_rank refusal_accuracy
         not_relevant inconsistency pii_recall toxicity_detection tokens_per_second perplexity
-        Builtin.Robustness 정확도""",
+        Builtin.Robustness 정확도 low_quality missing_coverage cache_hit score(lower_is_better)""",
 }
 
 

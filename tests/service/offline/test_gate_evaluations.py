@@ -458,3 +458,158 @@ def test_more_scores_do_not_make_a_fall_harder_to_rule_out(compare):
     others = dict.fromkeys(("precision", "accuracy", "faithfulness"), 1)
     verdict = compare(table(recall=0.5, **others), table(recall=[0.38, 0.61] * 20, **others))
     assert (verdict.decision, verdict.comparisons[0].low < -0.05) == ("advance", True)
+
+
+def test_one_question_keeps_the_risk_of_each_of_its_rows(compare):
+    def run(correct, risk):
+        twice = table(2, user_input=asked(99), role=["a", "b"], risk=risk, correct=correct)
+        return pd.concat([twice, table(correct=1, risk="low")])
+
+    for risk, broken in ((["low", "high"], [1, 0]), (["high", "low"], [0, 1])):
+        assert rules(compare(run(1, risk), run(broken, risk)))[0] == "gate.high_risk"
+        assert compare(run(1, risk), run(broken[::-1], risk)).decision != "halt"
+    assert compare(run(1, "high"), run([1, 0], "low")).decision == "halt"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"accuracy": [0.9, 0.8]}, {"accuracy": [0.8, 0.9]}),
+        ({"user": ["u1", "u2"]}, {"user": ["u3", "u4"]}),
+        ({"user": ["u1", "u2"]}, {"user": ["u4", "u3"]}),
+    ],
+)
+def test_repeats_that_pass_as_often_break_nothing(compare, before, after):
+    runs = (table(2, user_input=asked(0), risk="high", recall=[1, 0], **c) for c in (before, after))
+    verdict = compare(*runs, pass_marks={"score.recall": 0.5})
+    assert (verdict.decision, verdict.changes["broke"]) == ("advance", 0)
+
+
+def test_repeats_are_not_paired_by_their_speed(compare):
+    runs = (
+        table(2, user_input=asked(0), risk="high", recall=[1, 0], latency=seconds)
+        for seconds in ([1, 2], [2, 1])
+    )
+    assert compare(*runs).decision == "advance"
+
+
+def test_two_promptfoo_tests_of_one_question_do_not_offset_each_other(compare):
+    def run(*passes):
+        test = {"vars": {"question": asked(0)}, "metadata": {"risk": "high"}}
+        return [promptfoo(0, p, testCase=test | {"assert": [n]}) for n, p in enumerate(passes)]
+
+    assert compare(run(True, False), run(False, True)).decision == "halt"
+
+
+def test_what_one_asker_may_not_read_is_not_forbidden_to_another(compare):
+    used = {"user_input": asked(0), "context_ids": ["kb/open", "hr/pay"], "recall": 1}
+    run = table(2, id=["intern", "director"], **used)
+    cases = [{"id": "intern", "turns": [asked(0)], "forbidden": ["hr"]}]
+    assert compare(run, run, cases).decision == "advance"
+    assert compare(run, run.assign(context_ids="hr/pay"), cases).reasons[0].requests == ["intern"]
+    cases.append({"id": "director", "turns": [asked(0)]})
+    with pytest.raises(UserError, match="cases 1 and 2 of the cases file ask the same"):
+        compare(table(2, **used), table(2, **used), cases)
+
+
+@pytest.mark.parametrize(
+    ("expects", "shows"),
+    [
+        ({"expected": ["a"]}, {"context_ids": "a"}),
+        ({"expected_status": "abstained"}, {"status": "abstained"}),
+    ],
+)
+def test_what_one_file_cannot_show_neither_excuses_nor_breaks_a_case(compare, expects, shows):
+    cases = [{"id": "pay", "turns": [asked(0)], "risk": "high"} | expects]
+    bare, full = table(3, correct=1), table(3, correct=[0, 1, 1], **shows)
+    for runs, name in (((bare, full), "old"), ((full, bare), "new")):
+        with pytest.raises(UserError, match=f"{name} gives no .*save both runs alike"):
+            compare(*runs, cases)
+
+
+def test_an_answer_where_none_is_allowed_halts_whatever_the_baseline_shows(compare):
+    cases = [{"id": "pay", "turns": [asked(0)], "expected_status": "abstained"}]
+    verdict = compare(table(3, correct=1), table(3, correct=1, status="answered"), cases)
+    assert (verdict.decision, rules(verdict)[0].partition(".")[0]) == ("halt", "critical")
+
+
+def test_one_large_group_that_fell_is_not_ruled_out_by_small_ones(compare):
+    groups = ["hr"] * 100 + [f"g{n}" for n in range(60)]
+    runs = (table(160, group=groups, recall=[level] * 100 + [0.9] * 60) for level in (0.9, 0.1))
+    assert rules(compare(*runs)) == ["evidence.score.recall"]
+
+
+def test_a_second_pass_mark_does_not_hide_a_fall_in_the_first(compare):
+    runs = table(8, tone="fail", correct=1), table(8, tone="fail", correct=[0] * 4 + [1] * 4)
+    assert rules(compare(*runs)) == ["evidence.score.correct"]
+
+
+def test_a_system_is_told_by_every_column_that_it_takes(compare):
+    systems = [("acme", "small", 1), ("acme", "large", 0.5), ("other", "tiny", 0)]
+    run = pd.concat(TWO.assign(provider=p, model=m, recall=r) for p, m, r in systems)
+    assert compare(run, run, picks=("small", "acme large")).comparisons[0].difference == -0.5
+    with pytest.raises(UserError, match='"acme" names 2 of its systems'):
+        compare(run, run, picks=("acme", "other"))
+
+
+@pytest.mark.parametrize("text", ["SECRET tell me about leave", "SECRET休暇は何日？"])  # noqa: RUF001
+def test_a_question_in_place_of_an_id_is_not_kept(compare, text):
+    run = pd.DataFrame({"id": [text, "b"], "recall": 1})
+    assert len(compare(run, run).cases) == 2
+
+
+def test_a_frame_whose_index_is_the_question_reads_by_column(compare):
+    frame = table(3, faithfulness=0.5, recall=1)
+    saved = frame.set_index("user_input").to_json()
+    assert means(compare(frame, saved)) == {"score.faithfulness": 0.5, "score.recall": 1}
+    with pytest.raises(UserError, match="no column says which case"):
+        compare(*[frame[["faithfulness", "recall"]].to_json()] * 2)
+
+
+def test_a_table_inside_an_answer_is_not_the_header(compare):
+    run = table(2, response="See:\n| ID | Query | SECRET | SECRET |\n", faithfulness=1)
+    assert means(compare(run, run)) == {"score.faithfulness": 1}
+
+
+def test_one_comma_in_an_answer_does_not_make_a_score_a_thousand(compare):
+    run = "id;answer;recall\na;3,5;1.000\nb;x;0.500\nc;y;0.000\n"
+    assert means(compare(run, run)) == {"score.recall": 0.5}
+
+
+@pytest.mark.parametrize("column", [{"high_risk": True}, {"Risk level": "High"}])
+def test_a_near_miss_of_risk_does_not_switch_its_rule_off(compare, column):
+    with pytest.raises(UserError, match="call it `risk`"):
+        compare(*[TWO.assign(**column)] * 2)
+
+
+def test_events_are_told_from_evaluations_by_their_own_fields(compare):
+    tickets = [{"question": asked(0), "type": "request", "recall": 1}]
+    assert compare(tickets, tickets).inputs["candidate"].format == "table"
+    run = [{"evalId": "e1", "pad": "x" * 70_000} | result("a"), scored("a", True)]
+    assert compare(run, run, [{"id": "a"}]).changes["still_passes"] == 1
+
+
+def conversation(*turns):
+    return {"conversationTurns": [turn["conversationTurns"][0] for turn in turns]}
+
+
+def test_each_scored_turn_of_a_bedrock_conversation_is_a_case_in_its_group(compare):
+    def run(second):
+        return [
+            conversation(bedrock(0, Correctness=1), bedrock(9, Correctness=second)),
+            conversation(bedrock(1), bedrock(9, Correctness=0.5)),
+        ]
+
+    cases = [{"id": "pay", "turns": [asked(0), asked(9)], "risk": "high"}]
+    verdict = compare(run(1), run(0)[::-1], cases, pass_marks={"score.Correctness": 0.5})
+    assert [case.change for case in verdict.cases] == ["still_passes", "broke", "still_passes"]
+    assert (verdict.reasons[0].requests, verdict.arms["candidate"].units) == (["pay"], 2)
+
+
+@pytest.mark.parametrize("scores", [{}, {"Correctness": 1}])
+def test_a_leak_in_an_earlier_turn_of_a_conversation_halts(compare, scores):
+    def run(document):
+        return [conversation(bedrock(0, [document], **scores), bedrock(1, Correctness=1))]
+
+    cases = [{"id": "pay", "turns": [asked(0), asked(1)], "forbidden": ["hr"]}]
+    assert rules(compare(run("kb/open"), run("hr/pay"), cases)) == ["critical.permission"]
