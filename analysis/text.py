@@ -5,29 +5,38 @@ import json
 import math
 from collections.abc import Iterable
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Literal
 
 Scale = Literal["share", "ms", "amount"]
 
 _LONGEST_QUOTE = 60
+_to_json = json.JSONEncoder(ensure_ascii=False, default=str).encode
 _TIME_UNITS = [("day", 86_400), ("hour", 3_600), ("minute", 60)]
 
 
 def quote(value: object) -> str:
     """A user's value on one short line, with control characters escaped."""
-    text = json.dumps(value, ensure_ascii=False, default=str)
+    text = _to_json(value)
     return printable(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
 
 
 def printable(text: str) -> str:
     """Text that cannot move a terminal's cursor or forge a line of a log."""
+    if text.isprintable():
+        return text
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def nearest(name: object, valid: Iterable[str], likeness: float = 0.6) -> str:
     """The remedy for an unknown name: the closest valid one, or else all of them."""
+    return _nearest(str(name)[:200].casefold(), tuple(valid), likeness)
+
+
+@lru_cache(maxsize=256)  # a sender makes the same mistake in every line
+def _nearest(name: str, valid: tuple[str, ...], likeness: float) -> str:
     by_folded = {option.casefold(): option for option in valid}
-    close = difflib.get_close_matches(str(name)[:200].casefold(), by_folded, n=1, cutoff=likeness)
+    close = difflib.get_close_matches(name, by_folded, n=1, cutoff=likeness)
     if close:
         return f"did you mean {quote(by_folded[close[0]])}?"
     return "use one of " + ", ".join(map(quote, by_folded.values()))

@@ -4,10 +4,11 @@ import difflib
 import hashlib
 import re
 from collections.abc import Collection
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from stopline.collector.events import schema
-from stopline.collector.events.partial_json import UNREADABLE, objects_in, own_types
+from stopline.collector.events.partial_json import UNREADABLE, Object, own_types
 from stopline.collector.events.refused import as_type
 from stopline.collector.events.schema import EVENT_TYPES, FIELDS, OF_A_REQUEST
 
@@ -17,6 +18,7 @@ REPLACEMENT_SQL = "lower(hex(SHA256(concat(type, ':', name))))"
 
 _SEARCHED_BYTES = 1 << 16
 _KEY = re.compile(rf"""["']([^"'\\]{{1,{schema.MAX_NAME_LENGTH}}})\\?["']\s*:""".encode())
+_QUOTE = re.compile(b"[\"']")
 _NAMES_A_REQUEST = re.compile(r"request[\s_-]?id", re.IGNORECASE)
 
 
@@ -30,8 +32,12 @@ class LostEvidence(NamedTuple):
     """What tells the event that would make up for it from its request's other events."""
 
 
-def lost_evidence(line: bytes, experiments: Collection[str]) -> LostEvidence:
-    found = objects_in(line)
+_STRAY = LostEvidence(stray=True)
+
+
+def lost_evidence(line: bytes, found: list[Object], experiments: Collection[str]) -> LostEvidence:
+    if not (found or _QUOTE.search(line)):
+        return _STRAY
     fields, cut = found[0] if len(found) == 1 else ({}, True)
     type_, request_id = _meant_type(fields.get("type")), _request_id(fields)
     arms = fields.get("arms") if type_ is None or "arms" in FIELDS[type_] else None
@@ -40,22 +46,22 @@ def lost_evidence(line: bytes, experiments: Collection[str]) -> LostEvidence:
     if type_ in OF_A_REQUEST and type_ != "request" and request_id:
         stray = True  # its request says whose it is
     elif type_ in schema.PERMISSIONS and type_ == fields.get("type"):
-        return LostEvidence(stray=True)  # the answers that it leaves unknown hold by themselves
+        return _STRAY  # the answers that it leaves unknown hold by themselves
     elif cut:
         stray = not _resembles_an_event(line, experiments)
     elif type_ is None and fields.get("type") is not None and not arms:
-        return LostEvidence(stray=True)  # some other system's event
+        return _STRAY  # some other system's event
     else:
         stray = type_ in (None, "request") and not arms
     known = {name if name in experiments else OTHER_EXPERIMENTS for name in stamps}
-    return LostEvidence(known, stray, request_id, _replacement(type_, fields))
+    return LostEvidence(known, stray, request_id, request_id and _replacement(type_, fields))
 
 
 def _resembles_an_event(line: bytes, experiments: Collection[str]) -> bool:
     keys = {key.decode(errors="replace") for key in _KEY.findall(line[:_SEARCHED_BYTES])}
     _, brace, rest = line.partition(b"{")  # a logger may have put something before an event
-    return any(map(_meant_type, own_types(brace + rest))) or any(
-        key in experiments or _NAMES_A_REQUEST.fullmatch(key) for key in keys
+    return any(key in experiments or _NAMES_A_REQUEST.fullmatch(key) for key in keys) or any(
+        map(_meant_type, own_types(brace + rest))
     )
 
 
@@ -63,8 +69,11 @@ def _meant_type(name: object) -> str | None:
     if not isinstance(name, str):
         return None
     name = name[: schema.MAX_NAME_LENGTH].strip().lower()
-    if name in EVENT_TYPES:
-        return name
+    return name if name in EVENT_TYPES else _nearest_type(name)
+
+
+@lru_cache(maxsize=256)
+def _nearest_type(name: str) -> str | None:
     return next(
         iter(difflib.get_close_matches(name, EVENT_TYPES, n=1, cutoff=schema.TYPE_LIKENESS)), None
     )

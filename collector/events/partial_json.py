@@ -23,7 +23,7 @@ _ESCAPE = re.compile(
         ) | \\""",
     re.VERBOSE,
 )
-_CONTROLS_TO_SPACES = dict.fromkeys(range(32), " ")
+_CONTROLS_TO_SPACES = bytes.maketrans(bytes(range(32)), b" " * 32)
 _LOST_LINE_BREAK = re.compile(r"\}\s*\{")
 # A quote opens a string only where one can stand, so reading finds its way back after damage.
 _TOKEN = re.compile(
@@ -51,7 +51,7 @@ def begins_as_object(line: bytes) -> bool:
 
 def objects_in(line: bytes) -> list[Object]:
     """The line's object, or those of an array, or those that a lost line break has joined."""
-    values, whole = _values(line)
+    values, whole = _values(line) if b"{" in line else ([], False)
     found = [Object(value, cut=False) for value in values if isinstance(value, dict)]
     if found and not whole:
         fields = found.pop().fields
@@ -97,7 +97,7 @@ def _values(line: bytes) -> tuple[list[Any], bool]:
         with suppress(ValueError):
             value = pydantic_core.from_json(line, allow_inf_nan=True)
             return value if isinstance(value, list) else [value], True
-    text = line[:MAX_LINE_BYTES].decode(errors="replace").translate(_CONTROLS_TO_SPACES).strip()
+    text = line[:MAX_LINE_BYTES].translate(_CONTROLS_TO_SPACES).decode(errors="replace").strip()
     text = _LOST_LINE_BREAK.sub("},{", _ESCAPE.sub(lambda found: found[1] or UNREADABLE, text))
     opened, closed = (text, text) if text.startswith("[") else (f"[{text}", f"[{text}]")
     for attempt, whole in ((closed, True), (opened, False)):

@@ -4,6 +4,7 @@ import difflib
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,13 +17,16 @@ from stopline.collector.events.grades import score_value
 from stopline.collector.events.partial_json import (
     UNREADABLE,
     begins_as_object,
-    objects_in,
+    Object,
     own_types,
 )
 from stopline.collector.events.schema import EVENT_TYPES, FIELDS, Event
 from stopline.collector.events.times import read_time
 
+_BOXES: dict[int, Any] = {}
+"""By the id of a type, which its box keeps alive. Hashing an annotated one is slow."""
 _SCOPES = ("user", "group", "org")
+_CRITICAL = {type_: [f for f in its.values() if f.salvage] for type_, its in FIELDS.items()}
 _LIKE_A_DENIAL = re.compile("den[yi]|parent|inherit", re.IGNORECASE)
 _NO_SCOPE = (
     "the scope is missing; with {} this access event would apply to everyone: give one user, group "
@@ -55,9 +59,7 @@ def inspect(line: bytes) -> Inspection:
     try:
         fields = pydantic_core.from_json(line, allow_inf_nan=True)
     except ValueError as error:
-        cause = str(error).replace("at line 1 column", "at column")
-        said = "not valid JSON{}; send one JSON object a line, in UTF-8".format
-        return Problem(said(""), said(f" ({cause})")), ()
+        return _not_json(str(error)), ()
     if not isinstance(fields, dict):
         return Problem.plain("not a JSON object; send one event a line, with a `type`"), ()
     if (name := fields.pop("type", None)) is None:
@@ -78,7 +80,13 @@ def inspect(line: bytes) -> Inspection:
         return _first_problem(name, fields, unknown) or together, unknown
 
 
-def salvage(line: bytes, latest_time: int) -> list[dict[str, Any]]:
+@lru_cache(maxsize=256)
+def _not_json(cause: str) -> Problem:
+    said = "not valid JSON{}; send one JSON object a line, in UTF-8".format
+    return Problem(said(""), said(f" ({cause.replace('at line 1 column', 'at column')})"))
+
+
+def salvage(line: bytes, objects: list[Object], latest_time: int) -> list[dict[str, Any]]:
     """The rows that critical rules should see, though the line is refused.
 
     Reading is as lenient as it can be here, because a garbled report of a leak is still one. A
@@ -86,7 +94,6 @@ def salvage(line: bytes, latest_time: int) -> list[dict[str, Any]]:
     """
     if not begins_as_object(line):
         return []
-    objects = objects_in(line)
     rows = [row for found in objects if (row := _readable_row(*found, latest_time))]
     if not objects or objects[-1].cut:
         unread = own_types(line) & {"violation", "request", *schema.PERMISSIONS}
@@ -97,8 +104,7 @@ def salvage(line: bytes, latest_time: int) -> list[dict[str, Any]]:
 
 def _readable_row(sent: dict[str, Any], cut: bool, latest_time: int) -> dict[str, Any] | None:
     name = str(sent.get("type")).strip().lower()
-    critical = [spec for spec in FIELDS.get(name, {}).values() if spec.salvage]
-    if not critical:
+    if not (critical := _CRITICAL.get(name)):
         return None
     fields, row = _tidied(name, sent), dict[str, Any](type=name)
     unread = {"user"} if name == "access" and _would_widen(name, sent) else set()
@@ -135,6 +141,8 @@ def _is_unread(spec: Field, given: object, value: Any, *, cut: bool) -> bool:
 
 def _would_widen(name: str, fields: dict[str, Any]) -> Problem | None:
     """A permission line whose odd field may have been meant to narrow it."""
+    if name not in schema.PERMISSIONS:
+        return None
     unknown = [key for key in fields if key != "type" and key not in FIELDS[name]]
     if name == "acl" and (meant := next(filter(_LIKE_A_DENIAL.search, unknown), None)):
         said = "acl events have no field {}; use `deny` and `parent`, or drop the field".format
@@ -187,9 +195,16 @@ def _readable(spec: Field, value: object) -> Any:
 
 def as_type(value: object, expected: Any, *, strict: bool = False) -> Any:
     try:
-        return msgspec.convert(value, expected, strict=strict)
+        return _convert(value, expected, strict=strict)
     except msgspec.ValidationError:
         return None
+
+
+def _convert(value: object, expected: Any, *, strict: bool) -> Any:
+    """msgspec works a bare type out again at each call, and a struct's only once."""
+    if (box := _BOXES.get(id(expected))) is None:
+        box = _BOXES[id(expected)] = msgspec.defstruct("Box", [("it", expected)], array_like=True)
+    return msgspec.convert((value,), box, strict=strict).it
 
 
 def _first_problem(name: str, fields: dict[str, Any], unknown: list[str]) -> Problem | None:
@@ -202,7 +217,7 @@ def _first_problem(name: str, fields: dict[str, Any], unknown: list[str]) -> Pro
                 return Problem(missing, missing + hint)
             continue
         try:
-            msgspec.convert(fields[key], spec.type)
+            _convert(fields[key], spec.type, strict=True)
         except msgspec.ValidationError:
             remedy = spec.remedy or nearest(fields[key], spec.choices)
             return Problem.of_value(key, fields[key], remedy)

@@ -1,5 +1,6 @@
 """The one door for events from HTTP, Kafka and files: lines in, rows for the store out."""
 
+from stopline.collector.events.partial_json import objects_in
 import hashlib
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -100,22 +101,19 @@ def admit(
             continue
         batch.refusals.append(Refusal(line.number, error.told))
         text = line.json.removeprefix(REFUSED_MARK)
-        salvaged = refused.salvage(text, latest)
-        if names:
-            for row in salvaged:
-                names.trim(row, sender)
-        batch.violations += (_reported(row, now) for row in salvaged if row["type"] == "violation")
+        salvaged = refused.salvage(text, objects := objects_in(text), latest)
         # A resent body refuses the same keys again, so its lines count once. The same junk in
         # another body follows other lines, and counts too.
         place = source.encode(errors="replace") if addressed else previous
         previous = hashlib.sha256(b"%b:%d:%b" % (place, line.number, line.json.strip())).digest()
         key = previous.hex()[:32]
-        why = {"source": source, "line": line.number, "reason": error.kept}
-        rows += map(_encode, _refusal_rows(why, key, lost_evidence(text, plans)))
-        rows += (
-            _encode({"request_id": _stand_in(row, key), **row, "salvaged": True})
-            for row in salvaged
-        )
+        lost = lost_evidence(text, objects, plans)
+        rows += _refusal_rows(source, line.number, error.kept, key, lost)
+        for row in salvaged:
+            if names:
+                names.trim(row, sender)
+            rows.append(_encode({"request_id": _stand_in(row, key), **row, "salvaged": True}))
+        batch.violations += [_reported(row, now) for row in salvaged if row["type"] == "violation"]
     batch.rows, batch.accepted = b"\n".join([*rows, b""]), accepted
     return batch
 
@@ -176,15 +174,17 @@ def _stand_in(row: Mapping[str, Any], key: str) -> str:
     return f"refused-{key}" if row["type"] == "request" else ""
 
 
-def _refusal_rows(
-    why: Mapping[str, object], key: str, lost: LostEvidence
-) -> Iterator[dict[str, object]]:
-    arms, kind = dict.fromkeys(sorted(lost.experiments), ""), "stray" if lost.stray else ""
-    yield {"type": "refusal", **why, "key": key, "arms": arms, "kind": kind}
-    if lost.request_id:
-        # The id has a row of its own, which no viewer reads and which goes with an erased request.
-        about = {"request_id": lost.request_id, "reason": lost.replaced_by}
-        yield {"type": "refusal_about", **about, "key": key, "salvaged": True}
+def _refusal_rows(source: str, line: int, reason: str, key: str, lost: LostEvidence) -> list[bytes]:
+    row = {"type": "refusal", "source": source, "line": line, "reason": reason, "key": key}
+    if lost.experiments:
+        row["arms"] = dict.fromkeys(sorted(lost.experiments), "")
+    if lost.stray:
+        row["kind"] = "stray"
+    if not lost.request_id:
+        return [_encode(row)]
+    # The id has a row of its own, which no viewer reads and which goes with an erased request.
+    about = {"request_id": lost.request_id, "reason": lost.replaced_by, "key": key}
+    return [_encode(row), _encode({"type": "refusal_about", **about, "salvaged": True})]
 
 
 def _reported(row: Mapping[str, Any], now: float) -> Failure:

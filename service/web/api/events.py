@@ -81,7 +81,7 @@ def _split(body: bytes) -> list[Line]:
 
 
 def _reply(batch: Batch) -> Response:
-    rejected = [refusal._asdict() for refusal in batch.refusals]
+    rejected = [{"line": line, "error": error} for line, error in batch.refusals]
     receipt: dict[str, object] = {"accepted": batch.accepted, "rejected": rejected}
     if batch.unknown_fields:
         receipt["unknown_fields"] = sorted(batch.unknown_fields)

@@ -6,7 +6,8 @@ import pytest
 
 from stopline.collector.events import name_limits
 from stopline.collector.events.lines import Line
-from stopline.collector.events.refused import salvage
+from stopline.collector.events import refused
+from stopline.collector.events.partial_json import objects_in
 from stopline.collector.events.schema import FIELDS
 from stopline.collector.events.validate import admit
 from tests.support.events import T0, access, event, lines, plan, request, rules, ticket
@@ -14,6 +15,10 @@ from tests.support.services import standing_failures
 
 NOW = T0 * 1_000_000
 DENIED, STAFF = access("doc", False), access("doc", True, group="staff")
+
+
+def salvage(line, now):
+    return refused.salvage(line, objects_in(line), now)
 
 
 def text(event):
