@@ -196,7 +196,8 @@ class Attributor:
     def _settled(self, claim: Claim, seconds: float, name: str | None = None) -> Claim:
         """A late grant, or the rest of a sync, may yet clear a leak that Stopline derived."""
         failure = claim.failure
-        is_young = seconds > 0 and failure.found_at + seconds > self._times.complete_until
+        waits = seconds > 0 or failure.found_at > self._times.now
+        is_young = waits and failure.found_at + seconds > self._times.complete_until
         if not (failure.is_derived_leak and (is_young or failure.doubt)):
             return claim
         rollout, effect = self._rollouts[name] if name else None, claim.effect

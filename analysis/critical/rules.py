@@ -55,7 +55,7 @@ class Failure:
     reported_at: float = 0.0
     """The time of the `violation` event itself."""
     found_at: float = 0.0
-    """For a derived leak, when a sweep first found it."""
+    """For a derived leak, when it began to settle: when a sweep found it, or later for a trace."""
     revoked_at: float = 0.0
     """For a derived leak, when its user lost the right to the document, if they may have had it.
 
@@ -120,6 +120,8 @@ class Case:
     labels: list[tuple[float, str]] = field(default_factory=list)
     """Times and expected statuses."""
     reported: list[Failure] = field(default_factory=list)
+    awaits_root: bool = False
+    """It is part of a trace, whose root span may yet name another user."""
 
     def owning(self, failure: Failure) -> Failure:
         """The failure with what its request says about whose it is."""

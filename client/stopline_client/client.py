@@ -18,6 +18,7 @@ from stopline_client.reask import ReaskDetector
 from stopline_client.request import Attributes, Details, Request
 from stopline_client.routing import Assignment
 from stopline_client.settings import OFF, read_pseudonym_key, read_settings
+from stopline_client.streams import Streams
 from stopline_client.tally import Stats, Tally
 from stopline_client.turns import NOT_GIVEN, Previous
 from stopline_client.values import Id, Time
@@ -102,6 +103,7 @@ class Stopline:
         self.reasks = ReaskDetector() if reasks is None else reasks
         self.labeller = DifficultyLabeller() if labeller is None else labeller or None
         self._marks_first_tokens = False
+        self._streams = Streams()
         self._unheard_sources = {"caller", "labeller"} if labeller is None else set()
         key, problem = None, None
         try:
@@ -283,6 +285,7 @@ class Stopline:
 
     def flush(self, timeout_seconds: float = 5.0) -> bool:
         """Waits until the server has answered for every event queued so far."""
+        self._streams.sweep()
         return self._link().flush(timeout_seconds)
 
     def close(self, timeout_seconds: float = CLOSE_SECONDS) -> bool:

@@ -117,7 +117,7 @@ class Request:
 
         `text` gives a piece's text, where pieces are objects. A stream that is still unread when
         the block ends, as when it is returned to a web framework, keeps the request open until it
-        ends, fails or is dropped. Closing it closes `pieces`.
+        ends, fails or is dropped. Closing it closes `pieces`, but for an unread `astream`.
         """
         return Relay(self, text).of(pieces)
 
@@ -200,15 +200,19 @@ class Request:
             return
         self._holders.add(holder)
 
-    def _release(self, holder: "Request | Relay", error: BaseException | None) -> None:
+    def _release(
+        self, holder: "Request | Relay", error: BaseException | None, at: float | None = None
+    ) -> None:
         if holder in self._holders:
             self._holders.discard(holder)
             # An error inside the block is the block's to handle.
             if not self._holders or (error is not None and not self._is_in_block):
                 self._holders.clear()
-                self._end(error)
+                self._end(error, at)
+            elif holder is self:  # its documents are checked even if the stream never ends
+                self._send("started")
 
-    def _end(self, error: BaseException | None) -> None:
+    def _end(self, error: BaseException | None, at: float | None) -> None:
         fields = self._fields
         has_token = self._has_token or _FIRST_TOKEN in fields.get("latency_ms", ())
         self._client._marks_first_tokens |= has_token
@@ -223,7 +227,7 @@ class Request:
             has_failed = fields["status"] in FAILED_STATUSES
             if has_failed and self._escaped and follows_from(error, self._escaped[0]):
                 fields.setdefault("failed_stage", self._escaped[1])
-        measured = {"total": _ms_since(self._began), **self._stage_ms}
+        measured = {"total": _ms_since(self._began, at), **self._stage_ms}
         fields["latency_ms"] = self._writer.field(
             "latency_ms", measured | fields.get("latency_ms", {})
         )
@@ -278,5 +282,5 @@ class Stage:
         self.__exit__(kind, error, traceback)
 
 
-def _ms_since(began: float) -> float:
-    return round((time.perf_counter() - began) * 1_000, 3)
+def _ms_since(began: float, until: float | None = None) -> float:
+    return round(((until or time.perf_counter()) - began) * 1_000, 3)

@@ -108,6 +108,7 @@ def _current(rows: list[_Row]) -> Iterator[_Row]:
 
 def _case(request_id: str, rows: Iterable[_Row]) -> tuple[Case, set[str]]:
     case, contested = Case(request_id), set()
+    traced: list[str] = []
     seen: set[object] = set()
     for row in _current(sorted(rows, key=attrgetter("arrived"))):
         if (sent := (row.digest, row.salvaged, row.unread)) in seen:
@@ -116,6 +117,7 @@ def _case(request_id: str, rows: Iterable[_Row]) -> tuple[Case, set[str]]:
         stamps = tuple(sorted(row.arms.items()))
         if row.type == "request":
             reader = reader_of(row.user, row.org, row.groups)
+            traced.append(row.status if row.trace_spans else "")
             case.versions.append(
                 Version(
                     *(row.time, row.arrived, reader, stamps, row.status, row.expected_status),
@@ -145,4 +147,5 @@ def _case(request_id: str, rows: Iterable[_Row]) -> tuple[Case, set[str]]:
                     reported_at=row.time,
                 )
             )
+    case.awaits_root = set(traced) == {"started"}
     return case, contested

@@ -1,5 +1,6 @@
 """The `findings` table: what the rules found, and a copy in memory of the failures that stand."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import fields, replace
 from operator import attrgetter
@@ -22,9 +23,9 @@ def record(store: Store, found: list[Failure], earlier: list[Failure], now: floa
     confirmed = {failure.key for failure in found if not failure.doubt}
     first_found = {f.key: f.found_at for f in earlier if not (f.doubt and f.key in confirmed)}
     found = [
-        f
-        if f.found_at == first_found.get(f.key, f.found_at)
-        else replace(f, found_at=first_found[f.key])
+        replace(f, found_at=first)
+        if (first := first_found.get(f.key, math.inf)) < f.found_at
+        else f
         for f in found
     ]
     keys = {failure.key for failure in found}

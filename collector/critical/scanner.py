@@ -23,6 +23,9 @@ from stopline.collector.store.client import Store
 
 OnFound = Callable[[list[Failure]], None]
 
+ROOT_SECONDS = 300
+"""How much longer a leak only pauses while its trace lacks the root, as in a long stream."""
+
 # The name changes with the permission rule, so that an upgrade checks old requests again.
 _CHECKPOINT = "critical 2"
 _CHECKPOINTS = """SELECT name, removals, before, rows FROM checkpoints
@@ -244,8 +247,9 @@ class Scanner:
             yield from read_cases(self._store, listed, None, changes.newest)
 
     def _failures_of(self, chunk: list[StoredCase]) -> list[Failure]:
-        found, now = (
-            (f for each in chunk for f in rules.failures_of(each.case, self.access)),
-            self._clock(),
-        )
-        return [replace(f, found_at=now) if f.is_derived_leak else f for f in found]
+        now = self._clock()
+        return [
+            replace(f, found_at=now + ROOT_SECONDS * case.awaits_root) if f.is_derived_leak else f
+            for case, *_ in chunk
+            for f in rules.failures_of(case, self.access)
+        ]

@@ -7,7 +7,7 @@ up to that time, is erased. What the person does later is new data.
 import hashlib
 import threading
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -154,6 +154,17 @@ class Erasures:
             remains = known.remains_of(msgspec.json.decode(lines[index]))
             lines[index] = msgspec.json.encode(remains) + b"\n" if remains else b""
         return b"".join(lines), sum(abouts[index].type in PERMISSIONS for index in touched)
+
+    def bury_traces(self, users: Iterable[tuple[str, str, int]]) -> None:
+        """Given trace ids with a user and a time, erases the traces that came after an erasure."""
+        known = self._known
+        untils = {
+            ("request", trace_id): known.users[_digest(user)]
+            for trace_id, user, time in (users if known.rows else ())
+            if known.cover(time, user, None) and not known.cover(time, None, trace_id)
+        }
+        if untils:
+            self._add(untils, "")
 
     def bury(self, user: str, actor: str, now: float) -> None:
         """From here on the user counts as erased, though it takes `purge` to delete the rows."""

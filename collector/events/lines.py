@@ -28,8 +28,11 @@ class Line(msgspec.Struct, frozen=True, gc=False):
     `json` then holds whatever could be read, because that still goes through the critical rules.
     """
 
-    in_own_words: bool = False
-    """`error` has none of the sender's text, so viewers may read it."""
+    made_from: str = ""
+    """If Stopline made the line, of what. Its `error` then has none of the sender's text.
+
+    Lines that are made from the same, and refused for the same, count as one.
+    """
 
 
 Piece = Line | Iterable[Line]

@@ -86,6 +86,10 @@ def own_types(line: bytes) -> set[str]:
     return types | torn.keys()
 
 
+def with_readable_escapes(text: str) -> str:
+    return _ESCAPE.sub(lambda found: found[1] or UNREADABLE, text)
+
+
 def _first_part(name: str, value: object) -> object:
     """Some of a request's documents were still used. Some of a user's groups would mislead."""
     return value if name in _IN_PART or isinstance(value, bool) else None
@@ -98,7 +102,7 @@ def _values(line: bytes) -> tuple[list[Any], bool]:
             value = pydantic_core.from_json(line, allow_inf_nan=True)
             return value if isinstance(value, list) else [value], True
     text = line[:MAX_LINE_BYTES].translate(_CONTROLS_TO_SPACES).decode(errors="replace").strip()
-    text = _LOST_LINE_BREAK.sub("},{", _ESCAPE.sub(lambda found: found[1] or UNREADABLE, text))
+    text = _LOST_LINE_BREAK.sub("},{", with_readable_escapes(text))
     opened, closed = (text, text) if text.startswith("[") else (f"[{text}", f"[{text}]")
     for attempt, whole in ((closed, True), (opened, False)):
         with suppress(ValueError):

@@ -16,8 +16,8 @@ from stopline.collector.events.fields import Field, Salvage
 from stopline.collector.events.grades import score_value
 from stopline.collector.events.partial_json import (
     UNREADABLE,
-    begins_as_object,
     Object,
+    begins_as_object,
     own_types,
 )
 from stopline.collector.events.schema import EVENT_TYPES, FIELDS, Event
@@ -204,7 +204,8 @@ def _convert(value: object, expected: Any, *, strict: bool) -> Any:
     """msgspec works a bare type out again at each call, and a struct's only once."""
     if (box := _BOXES.get(id(expected))) is None:
         box = _BOXES[id(expected)] = msgspec.defstruct("Box", [("it", expected)], array_like=True)
-    return msgspec.convert((value,), box, strict=strict).it
+    boxed: Any = msgspec.convert((value,), box, strict=strict)
+    return boxed.it
 
 
 def _first_problem(name: str, fields: dict[str, Any], unknown: list[str]) -> Problem | None:

@@ -1,9 +1,8 @@
 """The one door for events from HTTP, Kafka and files: lines in, rows for the store out."""
 
-from stopline.collector.events.partial_json import objects_in
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -23,6 +22,7 @@ from stopline.collector.events.lines import (
 )
 from stopline.collector.events.lost_evidence import LostEvidence, lost_evidence
 from stopline.collector.events.name_limits import Names
+from stopline.collector.events.partial_json import objects_in
 from stopline.collector.events.refused import Problem
 from stopline.collector.events.schema import (
     DECODER,
@@ -105,7 +105,9 @@ def admit(
         # A resent body refuses the same keys again, so its lines count once. The same junk in
         # another body follows other lines, and counts too.
         place = source.encode(errors="replace") if addressed else previous
-        previous = hashlib.sha256(b"%b:%d:%b" % (place, line.number, line.json.strip())).digest()
+        known_by = b"%b:%d:%b" % (place, line.number, line.json.strip())
+        made = line.made_from and f"{line.made_from}:{error.kept}".encode()
+        previous = hashlib.sha256(made or known_by).digest()
         key = previous.hex()[:32]
         lost = lost_evidence(text, objects, plans)
         rows += _refusal_rows(source, line.number, error.kept, key, lost)
@@ -125,7 +127,7 @@ def stamp_arrival(rows: bytes, arrived: int) -> bytes:
 
 def _decode(line: Line) -> refused.Inspection:
     if line.error:
-        return Problem(line.error if line.in_own_words else _BY_A_READER, line.error), ()
+        return Problem(line.error if line.made_from else _BY_A_READER, line.error), ()
     if len(line.json) > MAX_LINE_BYTES:
         remedy = "send ids, not text, one event a line"
         return Problem.plain(f"the line is over {MAX_LINE_BYTES:,} bytes; {remedy}"), ()

@@ -7,7 +7,10 @@ import re
 from typing import Literal
 
 Stage = Literal["retrieve", "rerank", "generate", "tool"]
-Ending = Literal["error", "timeout", "interrupted", "closed"]
+Ending = Literal["error", "timeout", "interrupted", "closed", "rejected"]
+
+STOPS = ("interrupted", "closed")
+"""Someone stopped it. A stream that was closed had begun."""
 
 OWN = "stopline."
 
@@ -31,6 +34,8 @@ ATTRIBUTES = {
     "cost": ("llm.cost.total",),
     "first_token_seconds": ("gen_ai.response.time_to_first_chunk",),
     "documents": ("gen_ai.retrieval.documents", "traceloop.entity.output", "output.value"),
+    "wrote": ("llm.output_messages.0.message.content",),
+    "http_status": ("http.response.status_code", "http.status_code"),
     "error_type": ("error.type", "exception.type"),
     "flag": ("feature_flag.key",),
     "flag_variant": ("feature_flag.result.variant", "feature_flag.variant"),

@@ -8,9 +8,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
-from stopline.collector.events.schema import WITHDRAWN
+from stopline.collector.events.schema import NO_TIME, WITHDRAWN, microseconds
 from stopline.collector.traces import stages
-from stopline.collector.traces.conventions import OWN, Ending
+from stopline.collector.traces.conventions import OWN, STOPS
 from stopline.collector.traces.spans import Span
 from stopline.collector.traces.stated import STATED
 from stopline_client.events import FAILED_STATUSES
@@ -39,16 +39,24 @@ def version_of(trace_id: str, spans: Iterable[Span]) -> Version | None:
         by_stage[span.stage].append(span)
     fields, problems = _stated(ordered)
     entries = [span for span in ordered if span.is_entry]
-    root = next((span for span in entries if not span.parent), entries[0] if entries else None)
+    root, is_several = _root(entries, [span for span in ordered if _has_stamp(span)])
+    if is_several:
+        problems["request_id"] = f"one trace holds several requests; {_ONE_TRACE_EACH}"
     is_request = (
         "generate" in by_stage
         or "retrieve" in by_stage
         or any(span.fields is not None for span in ordered)
         # A candidate that breaks before its first stage must stay in the denominator.
-        or ("arms" in fields and any(span.ending for span in entries))
+        or (
+            "arms" in fields
+            and "user" in fields
+            and any(s.ending not in (None, "rejected") for s in entries)
+        )
     )
     is_judged = "arms" in fields or any(name in fields for name in _USED)
-    if not is_request or ("user" in fields) + bool(root) + is_judged < 2:
+    # A service that was called may export first, and know no user.
+    is_whole = root is not None and ("user" in fields or "arms" in fields or not root.parent)
+    if not is_request or ("user" in fields) + is_whole + is_judged < 2:
         return None
     began = (root or ordered[0]).start
     event: dict[str, Any] = {
@@ -58,10 +66,10 @@ def version_of(trace_id: str, spans: Iterable[Span]) -> Version | None:
         "trace_id": trace_id,
         "trace_spans": min(len(ordered), MOST_SPANS + 1),
     }
-    measured = _measured(by_stage, root)
+    measured = _measured(by_stage, root) if len(ordered) <= MOST_SPANS else {}
     event |= {name: value for name, value in measured.items() if value not in (None, {})} | fields
     event |= {name: measured[name] | fields[name] for name in measured if name in _maps(fields)}
-    event["status"] = status = _status(fields.get("status"), root, by_stage.get("generate", ()))
+    event["status"] = status = _status(fields.get("status"), root, by_stage)
     if status in FAILED_STATUSES and "failed_stage" not in fields:
         failed = [span for span in ordered if span.stage and span.ending]
         event["failed_stage"] = max(failed, key=lambda s: s.end).stage if failed else None
@@ -80,16 +88,50 @@ def withdrawal(trace_id: str, spans: Sequence[Span], version: Version) -> dict[s
     unnamed = (span for span in spans if "request_id" not in (span.fields or ()))
     if not (earlier := version_of(trace_id, unnamed)):
         return None
-    user = earlier.event.get("user")
+    return _blank(trace_id, trace_id, WITHDRAWN, earlier.event)
+
+
+def unstamped(version: Version) -> dict[str, Any]:
+    """For a version that is refused. It takes those made from fewer spans out of the metrics."""
+    event = version.event
+    return _blank(event["trace_id"], event["request_id"], event["trace_spans"] - 0.5, event)
+
+
+def _blank(trace_id: str, id_: object, spans: float, earlier: dict[str, Any]) -> dict[str, Any]:
+    user = earlier.get("user")
     return {
         "type": "request",
-        "time": min(span.start for span in spans),
-        "request_id": trace_id,
+        "time": microseconds(earlier.get("time", NO_TIME)),
+        "request_id": id_,
         "trace_id": trace_id,
-        "trace_spans": WITHDRAWN,
+        "trace_spans": spans,
         "user": user if isinstance(user, str | int) else trace_id,
         "status": "started",
     }
+
+
+def _root(entries: Sequence[Span], stamped: Sequence[Span]) -> tuple[Span | None, bool]:
+    """And whether several requests share the trace.
+
+    If the root is in a service that exports nothing, the entry to ours stands in. The entry to a
+    service that ours called does not, or a request that hangs would pass for answered.
+    """
+    if not entries:
+        return None, False
+    if root := next((span for span in entries if not span.parent), None):
+        return root, False
+    if not stamped:
+        return entries[0], False
+    first, last = stamped[0].start, stamped[-1].start
+    if root := next((e for e in entries if e.start <= first and last <= e.end), None):
+        return root, False
+    root = next((e for e in entries if e.start <= first <= e.end), None)
+    is_several = root is not None and any(e.start <= last <= e.end for e in entries)
+    return root if is_several else None, is_several
+
+
+def _has_stamp(span: Span) -> bool:
+    return bool(span.flags) or "arms" in (span.fields or ()) or "arms" in (span.of_service or ())
 
 
 def _maps(fields: dict[str, Any]) -> list[str]:
@@ -100,12 +142,13 @@ def _stated(spans: Sequence[Span]) -> tuple[dict[str, Any], dict[str, str]]:
     """The fields that spans state or carry, and what is wrong with each that cannot be used."""
     said: dict[str, list[Any]] = defaultdict(list)
     problems: dict[str, str] = {}
-    for span in sorted((s for s in spans if s.fields is not None), key=lambda s: (s.end, s.id)):
-        for name, value in (span.fields or {}).items():
+    stating = sorted((s for s in spans if s.fields), key=lambda s: (s.end, s.id))
+    for its in (*(s.of_service for s in spans if s.of_service), *(s.fields for s in stating)):
+        for name, value in (its or {}).items():
             said[name].append(value)
-        for name in span.invalid:
-            remedy = STATED[name].remedy or f"use one of {', '.join(STATED[name].choices)}"
-            problems[name] = f"{OWN}{name} is not valid; {remedy}"
+    for name in sorted({name for span in spans for name in span.invalid}):
+        remedy = STATED[name].remedy or f"use one of {', '.join(STATED[name].choices)}"
+        problems[name] = f"{OWN}{name} is not valid; {remedy}"
     users = [s.user for s in spans if s.user] or [user for s in spans for user in s.flag_users]
     carried = {"user": users, "session": [span.session for span in spans if span.session]}
     said |= {name: values for name, values in carried.items() if values and name not in said}
@@ -163,19 +206,19 @@ def _measured(by_stage: dict[str | None, list[Span]], root: Span | None) -> dict
     return measured
 
 
-def _status(stated: str | None, root: Span | None, calls: Sequence[Span]) -> str:
+def _status(stated: str | None, root: Span | None, by_stage: dict[str | None, list[Span]]) -> str:
     if root is None:
         return "started"
     if stated in (*FAILED_STATUSES, "cancelled"):
         return stated
-    stated = None if stated == "started" else stated
     # An assistant that catches its model's failure and apologises has not answered.
-    ending: Ending | None = root.ending or (stages.ending(calls) if calls and not stated else None)
-    if ending in (None, "error", "timeout"):
-        return ending or stated or "answered"
-    if ending == "interrupted" and all(call.first_token is None for call in calls):
+    stated, calls = None if stated in ("started", "answered") else stated, by_stage.get("generate")
+    ending = root.ending or (stages.ending(calls, by_stage[None]) if calls and not stated else None)
+    if ending == "interrupted" and all(call.first_token is None for call in calls or ()):
         return "timeout"
-    return stated if stated and stated != "answered" else "cancelled"
+    if ending in (None, *STOPS):
+        return stated or ("cancelled" if ending else "answered")
+    return str(ending)
 
 
 def _doubts(spans: Sequence[Span], fields: dict[str, Any]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """OTLP's two encodings. Either gives spans of one shape, whose attributes are read on demand."""
 
+import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
@@ -14,6 +15,7 @@ from opentelemetry.proto.resource.v1 import resource_pb2
 from opentelemetry.proto.trace.v1 import trace_pb2
 
 from stopline.analysis.errors import UserError
+from stopline.collector.events.partial_json import with_readable_escapes
 
 PROTOBUF, JSON = "application/x-protobuf", "application/json"
 
@@ -42,8 +44,8 @@ def decode(body: bytes, media_type: str, most_spans: int) -> Post:
         elif body.count(b"{") > most_spans * _OBJECTS_PER_SPAN:
             raise too_many
         else:
-            post = Post(_JSON.decode(body or b"{}").resource_spans, _json_value)
-    except (DecodeError, msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+            post = Post(_from_json(body).resource_spans, _json_value)
+    except (DecodeError, ValueError, RecursionError) as error:
         raise UserError(f"the body is not OTLP traces as {media_type}: {error}") from None
     if any(total > most_spans for total in accumulate(_sizes(post))):
         raise too_many
@@ -86,6 +88,7 @@ def _with_maps() -> Any:
     common_pb2.KeyValue.DESCRIPTOR.CopyToProto(pair)
     for module in (common_pb2, resource_pb2, trace_pb2):
         file = descriptor_pb2.FileDescriptorProto.FromString(module.DESCRIPTOR.serialized_pb)
+        file.syntax = "proto2"  # text that was cut within a character must not lose its whole post
         for message in [m for top in file.message_type for m in (top, *top.nested_type)]:
             for field in (field for field in message.field if field.name == "attributes"):
                 entry = message.nested_type.add(name="AttributesEntry", field=pair.field[:2])
@@ -214,3 +217,15 @@ class _Body(_Json):
 
 
 _JSON = msgspec.json.Decoder(_Body, strict=False)  # a 64-bit integer may be a string
+
+
+def _from_json(body: bytes) -> _Body:
+    try:
+        return _JSON.decode(body or b"{}")
+    except ValueError:
+        # A length limit cuts text within a character, and the protocol allows null for any field.
+        text = with_readable_escapes(body.decode("utf-8-sig", "replace"))
+        given = json.loads(
+            text, object_hook=lambda o: {k: v for k, v in o.items() if v is not None}
+        )
+        return msgspec.convert(given, _Body, strict=False)

@@ -11,14 +11,16 @@ from opentelemetry.proto.trace.v1 import trace_pb2
 
 from stopline.collector.events import schema
 from stopline.collector.events.fields import Field
+from stopline.collector.events.partial_json import UNREADABLE
 from stopline.collector.traces import conventions, stated
-from stopline.collector.traces.conventions import Ending, Stage
+from stopline.collector.traces.conventions import STOPS, Ending, Stage
 from stopline.collector.traces.otlp import Post, Wire
 
 _ENTRIES = (trace_pb2.Span.SPAN_KIND_SERVER, trace_pb2.Span.SPAN_KIND_CONSUMER)
 _REMOTE_PARENT = trace_pb2.SpanFlags.SPAN_FLAGS_CONTEXT_IS_REMOTE_MASK
 _FAILED = trace_pb2.Status.STATUS_CODE_ERROR
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+_MOST_OF_A_SERVICE_BYTES = 1_000  # it is kept with many spans
 _LONGEST_MODEL = schema.MAX_NAME_LENGTH - len("output:")
 _FACTS = {
     name: (rank, fact)
@@ -45,6 +47,8 @@ class Span(msgspec.Struct, omit_defaults=True, gc=False):
     """Experiment and arm, for each flag that enrolled its user."""
     fields: dict[str, Any] | None = None
     """Those that it states."""
+    of_service: dict[str, Any] | None = None
+    """Those that its resource states, which alone make no request of a trace."""
     invalid: tuple[str, ...] = ()
     may_hide_documents: bool = False
     """It lost attributes, and is a span on which the application may have stated some."""
@@ -76,6 +80,11 @@ class _Layout(NamedTuple):
     documents: list[dict[str, str]]
 
 
+class _Stated(NamedTuple):
+    fields: dict[str, Any] | None
+    invalid: tuple[str, ...]
+
+
 class _Parameters(msgspec.Struct, gc=False):
     model: Any = None
 
@@ -97,18 +106,16 @@ class Reading:
         self.without_ids = 0
         by_id: dict[bytes, Part] = defaultdict(Part)
         for resource in post.resources:
-            of_service = Span("", "", 0, 0)
-            attributes = resource.resource.attributes
-            self._add_fields(of_service, attributes, self._layout(attributes))
+            of_service = self._of_service(resource.resource.attributes)
             for scope in resource.scope_spans:
-                library = scope.scope.name[: schema.MAX_NAME_LENGTH]
+                library = _id(scope.scope.name, schema.MAX_NAME_LENGTH) or ""
                 for wire in scope.spans:
                     self._add(by_id[wire.trace_id], wire, library, of_service)
         self.parts = {i.hex(): p for i, p in by_id.items() if len(i) == 16 and i != _NO_TRACE}
         """By trace id."""
         self.without_ids += sum(p.received for i, p in by_id.items() if i.hex() not in self.parts)
 
-    def _add(self, part: Part, wire: Wire, library: str, of_service: Span) -> None:
+    def _add(self, part: Part, wire: Wire, library: str, of_service: _Stated) -> None:
         attributes, value = wire.attributes, self._value
         layout = self._layout(attributes)
         keys, parent = layout.keys, wire.parent_span_id
@@ -132,27 +139,33 @@ class Reading:
         span = Span(id_.hex(), "" if is_root else parent.hex(), start, max(start, end), is_entry)
         span.stage, span.user, span.session = stage, user, session
         span.may_hide_documents = may_hide
-        if stage:  # what a whole service states must not make a request of its every trace
-            span.fields, span.invalid = of_service.fields, of_service.invalid
-        self._add_fields(span, attributes, layout)
+        if layout.fields:
+            span.fields, span.invalid = self._fields(attributes, layout)
+        if stage or is_entry or layout.fields:
+            span.of_service, span.invalid = of_service.fields, span.invalid + of_service.invalid
         error_type = self._add_events(span, wire.events)
         if wire.status.code == _FAILED:
             span.ending = _ending(self._fact(attributes, "error_type") or error_type)
+        elif (
+            "http_status" in keys and (_amount(value(attributes[keys["http_status"]])) or 0) >= 400
+        ):
+            span.ending = "rejected"
         if stage == "generate":
             self._add_call(span, attributes, keys, library)
         elif stage == "retrieve" and is_whole:
             span.documents = self._documents(attributes, layout)
-        if is_telling or span.flags or span.flag_users:
+        if is_telling or span.flags or span.flag_users or span.ending in STOPS:
             part.spans.append(span)
             part.askers.add((user, session))
 
     def _layout(self, attributes: Iterable[str]) -> _Layout:
         if (layout := self._layouts.get(names := tuple(attributes))) is None:
-            ranked = sorted(((*_FACTS[n], n) for n in names if n in _FACTS), reverse=True)
-            own = {n: stated.field_of(n) for n in sorted(names) if n.startswith(conventions.OWN)}
+            texts = sorted(name for name in names if isinstance(name, str))
+            ranked = sorted(((*_FACTS[n], n) for n in texts if n in _FACTS), reverse=True)
+            own = {n: stated.field_of(n) for n in texts if n.startswith(conventions.OWN)}
             self.unknown_attributes.update(name for name, found in own.items() if not found)
             documents: dict[int, dict[str, str]] = defaultdict(dict)
-            for found in filter(None, map(conventions.DOCUMENT.fullmatch, names)):
+            for found in filter(None, map(conventions.DOCUMENT.fullmatch, texts)):
                 documents[int(found[1])][found[2]] = found[0]
             layout = self._layouts[names] = _Layout(
                 {fact: name for _, fact, name in ranked},
@@ -167,17 +180,25 @@ class Reading:
                 return self._value(attributes[name])
         return None
 
-    def _add_fields(self, span: Span, attributes: Mapping[str, Any], layout: _Layout) -> None:
+    def _of_service(self, attributes: Mapping[str, Any]) -> _Stated:
+        fields, invalid = self._fields(attributes, self._layout(attributes))
+        if fields and len(msgspec.json.encode(fields)) > _MOST_OF_A_SERVICE_BYTES:
+            return _Stated(None, tuple(fields))
+        return _Stated(fields, invalid)
+
+    def _fields(self, attributes: Mapping[str, Any], layout: _Layout) -> _Stated:
+        fields, invalid = dict[str, Any](), dict[str, None]()
         for name, its, key in layout.fields:
             if (sent := self._value(attributes[name])) in (None, ""):
                 continue
             value, is_whole = stated.checked(its, key, sent)
-            fields = span.fields = dict(span.fields or ())
-            if value is not None:
-                is_map = its.shape == "map"
-                fields[its.name] = fields.get(its.name, {}) | value if is_map else value
+            if value is not None and its.shape == "map":
+                fields.setdefault(its.name, {}).update(value)
+            elif value is not None:
+                fields[its.name] = value
             if not is_whole:
-                span.invalid += (its.name,)
+                invalid[its.name] = None
+        return _Stated(fields if fields or invalid else None, tuple(invalid))
 
     def _add_events(self, span: Span, events: Iterable[Wire]) -> object:
         """Gives the type of its last exception."""
@@ -211,6 +232,8 @@ class Reading:
         span.model = _id(fact("model") or _model_in(fact("parameters")), _LONGEST_MODEL) or served
         span.served_model = served if served != span.model else None
         span.input, span.output, span.cost = map(_amount, map(fact, ("input", "output", "cost")))
+        if span.ending == "interrupted" and fact("wrote"):
+            span.ending = "closed"
         if (seconds := _amount(fact("first_token_seconds"))) is not None:
             span.first_token = span.start + round(seconds * 1e6)
 
@@ -238,7 +261,8 @@ class Reading:
 
 def _id(value: object, longest: int = schema.MAX_ID_LENGTH) -> str | None:
     if type(value) is str:
-        return value if 0 < len(value) <= longest and value != conventions.HIDDEN else None
+        is_usable = value != conventions.HIDDEN and UNREADABLE not in value
+        return value if is_usable and 0 < len(value) <= longest else None
     return str(value) if type(value) is int else None
 
 

@@ -1,11 +1,14 @@
 """What a trace's retriever, reranker, model and tool spans say. Each list is in order of start."""
 
+from bisect import bisect
 from collections.abc import Sequence
 from typing import Any
 
 from stopline.collector.events.schema import MAX_LIST_LENGTH, MAX_MAP_LENGTH, MAX_NAME_LENGTH
-from stopline.collector.traces.conventions import Ending
+from stopline.collector.traces.conventions import STOPS, Ending
 from stopline.collector.traces.spans import Span
+
+_NEAR = 32  # two spans of one call begin together, give or take other calls in parallel
 
 
 def busy_ms(spans: Sequence[Span]) -> float:
@@ -30,12 +33,15 @@ def retrieved(retrievers: Sequence[Span]) -> list[str] | None:
     return distinct if listed and len(distinct) <= MAX_LIST_LENGTH else None
 
 
-def ending(calls: Sequence[Span]) -> Ending | None:
+def ending(calls: Sequence[Span], others: Sequence[Span]) -> Ending | None:
     """How the last call failed, unless another made up for it."""
     last = calls[-1]
-    if last.ending and not any(not call.ending and call.end > last.start for call in calls):
-        return last.ending
-    return None
+    if last.ending:
+        is_made_up = any(not call.ending and call.end > last.start for call in calls)
+        return None if is_made_up else last.ending
+    # OpenLLMetry marks a stop on the chain alone.
+    chain = (span for span in others if span.id == last.parent and last.output is None)
+    return next((span.ending for span in chain if span.ending in STOPS), None)
 
 
 def usage(calls: Sequence[Span]) -> dict[str, Any]:
@@ -76,8 +82,9 @@ def _each_once(calls: Sequence[Span]) -> list[Span]:
         return unwrapped
     kept: list[Span] = []
     for call in sorted(unwrapped, key=lambda call: call.output is None):
-        if not any(_repeats(call, other) for other in kept):
-            kept.append(call)
+        at = bisect(kept, call.start, key=lambda other: other.start)
+        if not any(_repeats(call, other) for other in kept[max(0, at - _NEAR) : at + _NEAR]):
+            kept.insert(at, call)
     return kept
 
 

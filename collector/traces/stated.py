@@ -6,6 +6,7 @@ from typing import Any
 import msgspec
 
 from stopline.collector.events.fields import Field, Salvage
+from stopline.collector.events.partial_json import UNREADABLE
 from stopline.collector.events.refused import as_type
 from stopline.collector.events.schema import FIELDS, MAX_LIST_LENGTH, Document
 from stopline.collector.traces.conventions import OWN
@@ -15,8 +16,6 @@ STATED = {
     for name, field in FIELDS["request"].items()
     if name not in ("time", "trace_id", "trace_spans")
 }
-
-_DECODERS = {name: msgspec.json.Decoder(field.type) for name, field in STATED.items()}
 
 
 def field_of(attribute: str) -> tuple[Field, str] | None:
@@ -32,15 +31,14 @@ def checked(field: Field, key: str, value: Any) -> tuple[Any, bool]:
         value = {key: value}
     elif field.shape in ("list", "map"):
         value = unwrapped(value)
-    try:
-        if not isinstance(value, bytes):
-            return _DECODERS[field.name].decode(msgspec.json.encode(value)), True
-    except (msgspec.DecodeError, RecursionError):
-        pass
+    valid = as_type(value, field.type, strict=True)
+    if valid is not None and UNREADABLE not in str(valid):
+        return valid, True
     if field.salvage is not Salvage.ITEMS:
         return None, False
     items = value[:MAX_LIST_LENGTH] if isinstance(value, list) else [value]
-    return [item for item in items if as_type(item, Document, strict=True) is not None], False
+    ids = (as_type(item, Document, strict=True) for item in items)
+    return [id_ for id_ in ids if id_ is not None and UNREADABLE not in str(id_)], False
 
 
 def unwrapped(value: Any) -> Any:

@@ -33,6 +33,13 @@ def rows_of(traces: Traces, now: float) -> bytes:
     return b"\n".join([*rows, b""])
 
 
+def users_of(traces: Traces) -> Iterator[tuple[str, str, int]]:
+    """Each with the id and the start of their trace."""
+    for trace_id, spans in traces.items():
+        start = min(span.start for span in spans)
+        yield from ((trace_id, user, start) for user in set(_users(spans)))
+
+
 def with_stored(store: Store, traces: Traces, now: float) -> Traces:
     """All the spans of these traces, each once. Raises StoreError."""
     starts = (span.start for spans in traces.values() for span in spans)

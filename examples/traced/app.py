@@ -35,14 +35,18 @@ chain = prompt | ExtractiveModel() | StrOutputParser()
 
 
 def ask(user, question):
-    with tracer.start_as_current_span("ask") as span, using_user(user):
-        asker = EvaluationContext(user)
-        config = flags.get_client().get_object_value("linked-pages:config", {}, asker)
-        pages = [page for page in retriever.invoke(question) if may_read(user, page)]
-        if config.get("follow_links"):  # the planted bug: linked pages skip the check above
-            pages += [PAGES[id_] for page in pages for id_ in page.metadata.get("see_also", ())]
-        span.set_attribute("stopline.context", [page.id for page in pages])
-        span.set_attribute("stopline.status", "answered" if pages else "abstained")
+    with tracer.start_as_current_span("ask"), using_user(user):
+        # This span ends before the model is called, so a crash there cannot hide the request.
+        with tracer.start_as_current_span("prepare") as span:
+            asker = EvaluationContext(user)
+            config = flags.get_client().get_object_value("linked-pages:config", {}, asker)
+            pages = [page for page in retriever.invoke(question) if may_read(user, page)]
+            if config.get("follow_links"):  # the planted bug: these pages skip the check above
+                pages += [PAGES[id_] for page in pages for id_ in page.metadata.get("see_also", ())]
+            span.set_attribute("stopline.context", [page.id for page in pages])
+            if not pages:
+                span.set_attribute("stopline.status", "abstained")
+                return "I found nothing about that."
         context = "\n".join(page.page_content for page in pages)
         return chain.invoke({"context": context, "question": question})
 

@@ -56,7 +56,7 @@ class ExtractiveModel(BaseChatModel):
         context, question = (message.text for message in messages)
         if (read := len(words(f"{context} {question}"))) > _MOST_WORDS:
             raise ValueError("the prompt is too long")
-        sentences = re.findall(r"[^.\n]+\.", context) or ["I found nothing about that."]
+        sentences = re.findall(r"[^.\n]+\.", context)
         best = max(sentences, key=lambda each: len({*words(each)} & {*words(question)})).strip()
         usage = {"input_tokens": read, "output_tokens": len(words(best))}
         reply = AIMessage(best, usage_metadata=usage | {"total_tokens": sum(usage.values())})

@@ -95,7 +95,7 @@ class Service:
             clock=clock,
         )
         self.feedback = Feedback(rollouts, pending, erasures, clock)
-        self.traces = Traces(store, rollouts, self.ingest, clock)
+        self.traces = Traces(store, rollouts, self.ingest, erasures, clock)
         self.monitor = Monitor(
             store=store,
             rollouts=rollouts,

@@ -1,19 +1,23 @@
 """The way in for traces: merge a post's spans with those stored, and admit the requests."""
 
 import threading
+import uuid
 from collections import deque
 from concurrent.futures import Future
 from typing import NamedTuple
 
 import msgspec
 
-from stopline.analysis.text import count, quote
+from stopline.analysis.text import count, nearest, quote
+from stopline.collector.deletion.erasure import Erasures
 from stopline.collector.events.lines import Line
 from stopline.collector.events.validate import Batch
 from stopline.collector.store.client import Store
 from stopline.collector.traces import merge, stored
+from stopline.collector.traces.conventions import OWN
 from stopline.collector.traces.otlp import Post
 from stopline.collector.traces.spans import Reading, Span
+from stopline.collector.traces.stated import STATED
 from stopline.service.clock import Clock
 from stopline.service.runtime.ingest import Ingest
 from stopline.service.runtime.rollouts import Rollouts
@@ -22,7 +26,8 @@ CONFIG_FLAG = ":config"
 """After an experiment's id, which has no colon, it names the flag with the arm's config."""
 
 _MOST_NAMED = 5
-_encode = msgspec.json.Encoder().encode
+_ENCODER = msgspec.json.Encoder()
+_encode = _ENCODER.encode
 
 
 class Outcome(NamedTuple):
@@ -38,8 +43,11 @@ class _Waiting(NamedTuple):
 
 
 class Traces:
-    def __init__(self, store: Store, rollouts: Rollouts, ingest: Ingest, clock: Clock) -> None:
-        self._store, self._rollouts, self._ingest, self._clock = store, rollouts, ingest, clock
+    def __init__(
+        self, store: Store, rollouts: Rollouts, ingest: Ingest, erasures: Erasures, clock: Clock
+    ) -> None:
+        self._store, self._rollouts, self._ingest = store, rollouts, ingest
+        self._erasures, self._clock = erasures, clock
         self._waiting, self._turn = deque[_Waiting](), threading.Lock()
         self.document_key: str | None = None
         """The key of a retrieved document's metadata that has its id."""
@@ -66,9 +74,15 @@ class Traces:
                         each.done.set_exception(error)
         return post.done.result()
 
-    def note_loss(self, why: str, source: str) -> None:
-        """No exporter sends a refused post again, and few people read an exporter's log."""
-        self._ingest([Line(1, b"", why, True)], source)
+    def note_refusal(self, why: str, source: str, *, had_spans: bool) -> None:
+        """No exporter sends a refused post again, and few people read an exporter's log.
+
+        One that had spans may have had a leak, so it is kept as a request that could not be read.
+        """
+        name = f"lost-traces-{uuid.uuid4().hex[:12]}"
+        unread = {"request_id": name, "time": self._clock(), "arms": [None], "context": [None]}
+        text = _encode({"type": "request", **unread}) if had_spans else b""
+        self._ingest([Line(1, text, why, name)], source)
 
     def _keep_all(self, posts: list[_Waiting]) -> list[Outcome]:
         now, new = self._clock(), dict[str, list[Span]]()
@@ -76,6 +90,7 @@ class Traces:
             for trace_id, part in post.reading.parts.items():
                 if part.spans:
                     new[trace_id] = new.get(trace_id, []) + part.spans
+        self._erasures.bury_traces(stored.users_of(new))
         rows = [stored.rows_of(new, now)]
         if self._store.shared:  # stored first, so that of two replicas that race, one sees both
             self._write(rows.pop())
@@ -90,16 +105,20 @@ class Traces:
 
     def _admit(self, traces: stored.Traces, source: str) -> tuple[Batch, dict[str, str]]:
         """With the reason for each trace that is refused."""
-        lines, withdrawals, trace_ids = list[Line](), list[bytes](), list[str]()
-        for trace_id, spans in traces.items():
-            if version := merge.version_of(trace_id, spans):
-                trace_ids.append(trace_id)
-                lines.append(Line(len(trace_ids), _encode(version.event), version.problem, True))
-                if withdrawal := merge.withdrawal(trace_id, spans, version):
-                    withdrawals.append(_encode(withdrawal) + b"\n")
+        found = (
+            (trace_id, merge.version_of(trace_id, spans)) for trace_id, spans in traces.items()
+        )
+        versions = [(trace_id, version) for trace_id, version in found if version]
+        lines = (
+            Line(number, _encode(version.event), version.problem, trace_id)
+            for number, (trace_id, version) in enumerate(versions, 1)
+        )
         batch = self._ingest.admit(lines, source, addressed=True)
-        batch.rows += b"".join(withdrawals)
-        return batch, {trace_ids[number - 1]: error for number, error in batch.refusals}
+        refused = [(*versions[number - 1], error) for number, error in batch.refusals]
+        blanks = [merge.withdrawal(id_, traces[id_], version) for id_, version in versions]
+        blanks += (merge.unstamped(version) for id_, version, _ in refused if len(traces[id_]) > 1)
+        batch.rows += _ENCODER.encode_lines(list(filter(None, blanks)))
+        return batch, {trace_id: error for trace_id, _, error in refused}
 
     def _write(self, rows: bytes) -> None:
         if rows:
@@ -111,7 +130,8 @@ def _outcome(reading: Reading, refused: dict[str, str], warnings: list[str]) -> 
     if reading.without_ids:
         remedy = "a trace id has 32 hex digits and a span id 16, not all zero"
         said.append(f"{count(reading.without_ids, 'span')} with an id that is not valid; {remedy}")
-    if unknown := sorted(reading.unknown_attributes)[:_MOST_NAMED]:
-        said.append(f"requests have no field for {', '.join(map(quote, unknown))}")
+    for name in sorted(reading.unknown_attributes)[:_MOST_NAMED]:
+        remedy = nearest(name.removeprefix(OWN).partition(".")[0], STATED)
+        said.append(f"requests have no field for {quote(name)}; {remedy}")
     spans = reading.without_ids + sum(reading.parts[trace_id].received for trace_id in refused)
     return Outcome(spans, ". ".join([*said, *warnings]))

@@ -1,6 +1,7 @@
 """Time to first token, and how a streamed request ends, in the ways that assistants stream."""
 
 import asyncio
+import io
 import time
 from contextlib import suppress
 from itertools import islice
@@ -209,3 +210,26 @@ def test_a_web_framework_reads_the_stream_after_the_handler_returns(client, way,
 
     assert TestClient(Starlette(routes=[Route("/", ask)])).get("/").text == "Use the portal."
     assert ends() == [("answered", 2_000, 3_000)]
+
+
+def test_closing_an_unread_stream_ends_its_request_and_closes_its_source(client, ends):
+    source = io.StringIO("a\nb")
+    with client.request(user="u") as request:
+        stream = request.stream(source)
+    assert not source.closed
+    stream.close()
+    assert source.closed
+    assert len(ends()) == 1
+
+
+def test_a_stream_that_is_dropped_but_not_closed_ends_as_cancelled(client, ends, monkeypatch):
+    with client.request(user="u") as request:
+        stream = request.stream(iter("ab"))
+    next(stream)
+    client._streams.sweep()
+    assert not request._ended
+    monkeypatch.setattr("stopline_client.streams.ABANDONED_SECONDS", -1)
+    client._streams.sweep()
+    assert request._fields["status"] == "cancelled"
+    stream.close()
+    assert len(ends()) == 1

@@ -1,6 +1,7 @@
 """Receiving OpenTelemetry traces, as OTLP over HTTP."""
 
 from contextlib import suppress
+from functools import partial
 
 from fastapi import APIRouter, HTTPException, Request, Response
 
@@ -64,9 +65,10 @@ async def _receive(request: Request, media_type: str) -> Outcome:
             reading = await lanes.DECODING.run(request, lambda: _read(traces, body, media_type))
             return await lanes.TRACES.run(request, lambda: traces.keep(reading, source))
     except HTTPException as error:
-        why = _LOSSES[error.status_code]
+        why, had_spans = _LOSSES[error.status_code], error.status_code == 413
+        note = partial(traces.note_refusal, why, source, had_spans=had_spans)
         with suppress(StoreError, BusyError):
-            await lanes.SMALL_POSTS.run(request, lambda: traces.note_loss(why, source))
+            await lanes.SMALL_POSTS.run(request, note)
         raise
 
 

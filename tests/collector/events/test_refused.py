@@ -4,9 +4,8 @@ import json
 
 import pytest
 
-from stopline.collector.events import name_limits
+from stopline.collector.events import name_limits, refused
 from stopline.collector.events.lines import Line
-from stopline.collector.events import refused
 from stopline.collector.events.partial_json import objects_in
 from stopline.collector.events.schema import FIELDS
 from stopline.collector.events.validate import admit

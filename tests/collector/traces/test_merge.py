@@ -8,10 +8,11 @@ import pytest
 from stopline.collector.traces import merge, otlp
 from stopline.collector.traces.spans import Reading
 from tests.support.events import T0
-from tests.support.traces import TRACE, call, decoded, export, flag, retriever, root, span
+from tests.support.traces import TRACE, call, decoded, encoded, export, flag, retriever, root, span
 
 FLAGS = {"exp": "exp", "otlp-demo": "otlp-demo", "otlp-demo2": "otlp-demo2"}
 FIRST_TOKEN = {"gen_ai.response.time_to_first_chunk": 0.25}
+WROTE = {"llm.output_messages.0.message.content": "Hello"}
 RETRIEVAL = {"gen_ai.operation.name": "retrieval"}
 
 
@@ -138,6 +139,7 @@ def test_a_whole_service_may_state_its_arm():
 
 def test_without_its_root_a_request_has_only_started():
     assert version(call(2, values={"user.id": "bo"})) is None
+    assert version(span(2, {"stopline.context": ["a"]}, kind=2)) is None  # and is not refused
     assert request(span(2, {"user.id": "bo", "stopline.context": ["a"]}))["status"] == "started"
 
 
@@ -161,6 +163,18 @@ def test_a_span_whose_parent_is_in_another_service_stands_in_for_the_root(mark):
         ([root(), call(2), call(3, (), at=(0.5, 1.1), error="CancelledError")], "answered"),
         ([root(), retriever(2, [], error="E"), call(3)], "answered"),
         ([root(), call(2, (), error="GeneratorExit")], "cancelled"),
+        ([root(), call(2, (), values=WROTE, error="CancelledError")], "cancelled"),
+        (
+            [
+                root(),
+                span(2, {"user.id": "bo"}),
+                span(3, error="GeneratorExit"),
+                call(4, (), parent=3),
+            ],
+            "cancelled",
+        ),
+        ([root({"stopline.status": "answered"}), call(2, (), error="E")], "error"),
+        ([root({"stopline.context": [], "http.response.status_code": 403})], "rejected"),
         ([root(), call(2, (), error="asyncio.CancelledError")], "timeout"),
         ([root(), call(2, (), values=FIRST_TOKEN, error="asyncio.CancelledError")], "cancelled"),
     ],
@@ -236,3 +250,38 @@ def test_what_cannot_be_known_is_refused(spans, said):
 def test_a_retrievers_lost_attributes_leave_the_stated_context_whole():
     spans = root({"stopline.context": ["a"]}), retriever(2, ["a"], droppedAttributesCount=29)
     assert request(*spans)["context"] == ["a"]
+
+
+@pytest.mark.parametrize("more", [{"error": "KeyError"}, {"values": {"stopline.status": "error"}}])
+def test_a_services_arm_covers_a_request_that_fails_before_any_stage(more):
+    spans = root(events=[], **more), span(2, {"user.id": "bo"})
+    event = request(*spans, resource={"stopline.arms.x": "b"})
+    assert (event["arms"], event["status"]) == ({"x": "b"}, "error")
+    assert version(root(events=[], error="KeyError"), resource={"stopline.arms.x": "b"}) is None
+
+
+def test_what_a_service_states_has_a_limit():
+    many = {f"stopline.attributes.a{n}": "x" * 100 for n in range(20)}
+    assert "attributes is not valid" in version(root(), call(2), resource=many).problem
+
+
+def test_the_entry_to_a_service_that_was_called_is_no_root_of_a_request_that_hangs():
+    flagged, called = span(2, events=[flag()], at=(0, 0.1)), span(3, kind=2, at=(1, 2), parent=9)
+    assert request(flagged, called, retriever(4, ["a"], parent=3, at=(1, 2)))["status"] == "started"
+
+
+def test_two_questions_under_a_callers_trace_id_are_not_taken_for_one():
+    entries = [span(n, kind=2, parent=9, at=(n, n + 0.5), events=[flag()]) for n in (2, 3)]
+    assert "several requests" in version(*entries, call(4, parent=2, at=(2, 2.5))).problem
+
+
+def test_text_cut_within_a_character_loses_nothing_else():
+    body = export([root({"input.value": "@@@@@@", "stopline.user": "bo"}, status=None), call(2)])
+    for media_type, cut in ((otlp.JSON, rb"\ud83d"), (otlp.PROTOBUF, b"@@@@\xf0\x9f")):
+        post = otlp.decode(encoded(body, media_type).replace(b"@" * 6, cut), media_type, 100)
+        spans = Reading(post, FLAGS, None).parts[TRACE].spans
+        assert merge.version_of(TRACE, spans) == version(root({"stopline.user": "bo"}), call(2))
+        named = export([root({"stopline.user": "@@@@@@"})])
+        post = otlp.decode(encoded(named, media_type).replace(b"@" * 6, cut), media_type, 100)
+        spans = Reading(post, FLAGS, None).parts[TRACE].spans
+        assert "user is not valid" in merge.version_of(TRACE, spans).problem

@@ -11,7 +11,7 @@ from stopline.analysis.plan.parse import parse_plan
 from stopline.collector.requests import export
 from stopline.collector.store.client import Store
 from stopline.service.runtime.service import Service
-from tests.support.events import acl, event, lines, plan_text, request, watching
+from tests.support.events import T0, acl, event, lines, plan_text, request, watching
 from tests.support.services import standing_failures
 from tests.support.traces import TRACE, call, flag, retriever, root, send, span
 
@@ -79,9 +79,46 @@ def test_a_retrieved_document_is_no_leak_and_one_in_the_context_is(running):
     )
 
 
-def test_a_leak_halts_though_its_root_never_comes(running):
+@pytest.mark.parametrize(
+    ("later", "state"),
+    [([], "halted"), ([root()], "halted"), ([root({"stopline.user": "hana"})], "running")],
+    ids=["no root", "the same user", "another user"],
+)
+def test_a_leak_in_a_trace_with_no_root_pauses_and_waits_for_it(running, clock, later, state):
     send(running, span(2, {"stopline.context": ["hr/pay"], "user.id": "bo"}))
-    assert running.monitor.look("exp").decision == "halt"
+    for clock.now in (T0, T0 + 200):
+        assert running.monitor.look("exp").state == "paused"
+    send(running, *later)
+    clock.now += 1 if later else 101
+    assert running.monitor.look("exp").state == state
+
+
+def test_a_trace_that_is_refused_late_counts_as_one_that_was_refused_whole(running):
+    send(running, root(), call(2))
+    assert running.monitor.look("exp").arms["candidate"].requests == 1
+    for number in (3, 4, 5):
+        send(running, span(number, {"stopline.cost": "free"}))
+    verdict = running.monitor.look("exp")
+    assert (verdict.arms["candidate"].requests, verdict.checks["rejected"].lines) == (0, 1)
+
+
+def test_a_post_that_was_too_large_holds_until_it_is_dismissed(running, clock):
+    send(running, root({"stopline.context": ["kb/1"]}))
+    for _ in range(2):
+        running.traces.note_refusal("too large", "otlp:test", had_spans=True)
+    clock.now += 3_600
+    verdict = running.monitor.look("exp")
+    assert verdict.checks["rejected"].lines == 2
+    assert "2 requests may have leaked" in " ".join(reason.message for reason in verdict.reasons)
+
+
+def test_a_trace_that_first_comes_after_its_users_erasure_is_not_kept(running, clock):
+    send(running, retriever(2, ["kb/1"]))
+    clock.now += 10
+    running.deletions.erase("bo", "sam")
+    send(running, root({"user.id": "bo"}, events=[flag(user="anon-1")]), call(3))
+    running.deletions.tidy()
+    assert running.store.value("SELECT count() FROM events WHERE request_id != ''") == 0
 
 
 def test_a_leak_counts_once_when_its_request_gets_another_id(running):
