@@ -1,6 +1,7 @@
 """A real `stopline serve` with the benchmark's plan running, and steady traffic for it."""
 
 import multiprocessing
+import os
 import threading
 import time
 from collections.abc import Iterator
@@ -11,6 +12,8 @@ from pathlib import Path
 from benchmarks.speed import workload
 from stopline.service.remote.api import Remote
 from tests.support.services import TOKEN, ServiceProcess
+
+FRESH_VERDICT = "/v1/experiments/speed/verdict?fresh=true"
 
 
 @contextmanager
@@ -29,9 +32,14 @@ def post(remote: Remote, body: bytes) -> None:
     remote.request("POST", "/v1/events", body)
 
 
+def cpu_seconds(server: ServiceProcess) -> float:
+    fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
+    return (int(fields[11]) + int(fields[12])) / os.sysconf("SC_CLK_TCK")
+
+
 def check_counted(remote: Remote, requests: int) -> None:
     """A rate means nothing unless every request reached the verdict."""
-    verdict = remote.get("/v1/experiments/speed/verdict?fresh=true")
+    verdict = remote.get(FRESH_VERDICT)
     counted = sum(arm["requests"] for arm in verdict["arms"].values())
     if counted != requests:
         raise RuntimeError(f"the verdict has {counted:,} of {requests:,} requests")

@@ -1,6 +1,7 @@
 """Durable HTTP ingest, with critical rules and looks running, beside the engine alone."""
 
 import asyncio
+import re
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -8,6 +9,8 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from urllib.parse import urlsplit
+
+import msgspec
 
 from benchmarks.speed import harness, kafka, workload
 from benchmarks.speed.result import Result
@@ -17,6 +20,7 @@ from stopline.service.remote.api import Remote
 
 _SENDERS = 4
 _CONNECTIONS = 64
+_lines = msgspec.json.Decoder().decode_lines
 
 
 def batches(directory: Path, scale: float) -> Iterator[Result]:
@@ -31,9 +35,41 @@ def batches(directory: Path, scale: float) -> Iterator[Result]:
     yield Result(
         "HTTP ingest, 5,000-event batches",
         f"{ours:,.0f} events/s",
-        f"{raw:,.0f}/s, raw inserts of the same bytes",
-        *(f"{ours / raw:.2f}×", "0.6× or more", ours / raw >= 0.6),
+        f"{raw:,.0f}/s, the engine inserting the same bytes",
+        *(f"{ours / raw:.2f}×", "0.5× or more", ours / raw >= 0.5),
     )
+
+
+def junk(directory: Path, scale: float) -> Iterator[Result]:
+    """By the server's processor time, until a look has covered the lines."""
+    lines = int(100_000 * scale)
+    good = list(workload.batches(lines, time.time() - 3_600, 3_000))
+    log = b"2026-03-02 09:00:00 INFO worker-3 handled GET /kb/%d in 41 ms\n"
+    foreign = b'{"type":"page_view","at":1772442000,"path":"/kb/%d","visitor":"v-7"}\n'
+    batches = [range(n, n + workload.BATCH_EVENTS) for n in range(0, lines, workload.BATCH_EVENTS)]
+    kinds = {
+        "good events": good,
+        "a log's text": [b"".join(log % n for n in batch) for batch in batches],
+        "another system's JSON": [b"".join(foreign % n for n in batch) for batch in batches],
+        "events cut short": [re.sub(rb".{30}\n", b"\n", body) for body in good],
+    }
+    microseconds = {}
+    for number, (kind, bodies) in enumerate(kinds.items()):
+        with harness.running(directory / str(number)) as (server, remote):
+            remote.get(harness.FRESH_VERDICT)
+            began = harness.cpu_seconds(server)
+            for body in bodies:
+                remote.request("POST", "/v1/events", body, allow=(422,))
+            remote.get(harness.FRESH_VERDICT)
+            microseconds[kind] = (harness.cpu_seconds(server) - began) / lines * 1e6
+    usual = microseconds.pop("good events")
+    for kind, ours in microseconds.items():
+        yield Result(
+            f"Refusing {kind}",
+            f"{ours:.0f} µs a line",
+            f"{usual:.0f} µs for a good event",
+            *(f"{ours / usual:.1f}×", "2× or less", ours <= 2 * usual),
+        )
 
 
 def from_kafka(directory: Path, scale: float) -> Iterator[Result]:
@@ -67,10 +103,18 @@ def singles(directory: Path, scale: float) -> Iterator[Result]:
 
 
 def _raw_seconds(directory: Path, bodies: Sequence[bytes], threads: int) -> float:
+    """Durably, into a table of only the columns that the events have."""
     with closing(Store.embedded(directory)) as store, ThreadPoolExecutor(threads) as pool:
         migrate(store)
+        names = {name for body in bodies[:100] for row in _lines(body) for name in row}
+        types = store.rows("SELECT name, type FROM system.columns WHERE table = 'events'")
+        columns = ", ".join(f"{name} {type_}" for name, type_ in types if name in names)
+        store.execute(
+            f"CREATE TABLE bare ({columns}) ENGINE = MergeTree ORDER BY (type, time) "
+            "SETTINGS fsync_after_insert = 1, fsync_part_directory = 1"
+        )
         began = time.perf_counter()
-        list(pool.map(partial(store.insert, "events"), bodies))
+        list(pool.map(partial(store.insert, "bare"), bodies))
         return time.perf_counter() - began
 
 

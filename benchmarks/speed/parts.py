@@ -11,6 +11,7 @@ from benchmarks.speed import (
     looks,
     permissions,
     soak,
+    survey,
     tables,
     traces,
 )
@@ -20,6 +21,7 @@ PARTS = {
     "batches": ingest.batches,
     "kafka": ingest.from_kafka,
     "traces": traces.run,
+    "junk": ingest.junk,
     "singles": ingest.singles,
     "looks": looks.run,
     "halt": halt.run,
@@ -29,6 +31,7 @@ PARTS = {
     "tables": tables.million,
     "large-tables": tables.ten_million,
     "commands": commands.quick,
+    "survey": survey.run,
     "soak": soak.run,
 }
 
