@@ -1,7 +1,10 @@
 """The cache and its indexes answer as a plain dictionary of the latest facts would."""
 
-import errno
+import gc
+import tempfile
 from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -81,16 +84,31 @@ def test_a_pass_in_windows_gives_each_unit_whole_and_the_same_thresholds(monkeyp
 
 
 def test_a_full_disk_is_an_error_that_leaves_the_array_as_it_was(monkeypatch):
-    def full(_):
-        raise OSError(errno.ENOSPC, "No space left on device")
-
     array = MappedArray(np.int64)
     array.resize(3)
     array.items[:] = 7
     with monkeypatch.context() as patch:
-        patch.setattr(array._file, "writelines", full)
+        patch.setattr(tempfile, "TemporaryFile", partial(open, "/dev/full", "wb"))
         with pytest.raises(OSError, match="No space"):
             array.resize(1_000_000)
     assert array.items.tolist() == [7, 7, 7]
     array.resize(1_000_000)
     assert (array.items[:3].tolist(), array.items[-1]) == ([7, 7, 7], 0)
+
+
+def test_caches_hold_no_file_descriptors_and_give_their_files_back():
+    def descriptors_and_maps():
+        gc.collect()
+        maps = Path("/proc/self/maps").read_text().count(tempfile.gettempdir())
+        return len(list(Path("/proc/self/fd").iterdir())), maps
+
+    facts = some_facts(np.random.default_rng(0), 2_000)
+    descriptors, maps = descriptors_and_maps()
+    caches = [FactCache(facts[:10]) for _ in range(30)]
+    for cache in caches:
+        cache.put(facts)
+        assert len(cache.of_units(facts.unit)) == len(cache.between(0, 2 * T0)) == len(facts)
+    # Other tests' threads may be opening or closing a few.
+    assert descriptors_and_maps()[0] < descriptors + len(caches)
+    caches.clear()
+    assert descriptors_and_maps()[1] < maps + 30
