@@ -1,7 +1,7 @@
 """The deciding differences over time, replayed from the facts with the verdict's own statistics."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,8 +10,7 @@ from stopline.analysis.decision.decide import Judgement
 from stopline.analysis.plan.model import Rule
 from stopline.analysis.stats.evidence import Evidence
 from stopline.analysis.stats.facts import Floats
-from stopline.analysis.stats.observation import Observation
-from stopline.analysis.stats.summary import summarize_all
+from stopline.analysis.stats.replay import as_it_was
 from stopline.analysis.verdict import Comparison, Verdict
 
 MOST_MOMENTS = 32
@@ -61,8 +60,8 @@ def replay(judged: Judgement) -> History:
         end = min(as_of, max(rollout.halted_at, settled, start + _SHORTEST_SECONDS))
     deciding = _deciding_rows(judged)
     tracks = [Track(rule, row, []) for rule, row in deciding[:MOST_TRACKS]]
-    for time in _moments(start, end, judged.facts.time):
-        evidence = evidence_at(judged, time)
+    times_shown = _moments(start, end, judged.facts.time)
+    for evidence in evidence_at(judged, [track.rule for track in tracks], times_shown):
         for track in tracks:
             track.samples.append(sample(evidence, track.rule, track.row.arm))
     for track in tracks:
@@ -72,12 +71,10 @@ def replay(judged: Judgement) -> History:
     return History(start, end, tuple(drawable), len(deciding) - len(tracks))
 
 
-def evidence_at(judged: Judgement, time: float) -> Evidence:
-    plan, step = judged.rollout.plan, judged.rollout.step_at(time)
-    frame = replace(judged.seen.frame, step_starts=judged.rollout.step_starts[:step])
-    facts = judged.facts[judged.facts.time <= time]
-    seen = Observation(time, summarize_all(plan, facts.by_units(), frame, time), frame)
-    return Evidence(plan, step, seen)
+def evidence_at(judged: Judgement, rules: list[Rule], times: list[float]) -> list[Evidence]:
+    rollout = judged.rollout
+    earlier = as_it_was(rollout.plan, judged.facts, judged.seen, rules, times)
+    return [Evidence(rollout.plan, rollout.step_at(seen.as_of), seen) for seen in earlier]
 
 
 def sample(evidence: Evidence, rule: Rule, arm: str) -> Sample:

@@ -52,7 +52,11 @@ class Facts:
         return len(self.request)
 
     def __getitem__(self, rows: Mask | NDArray[np.intp] | slice) -> "Facts":
-        return Facts(*(column[rows] for column in self.columns))
+        if isinstance(rows, slice):
+            return Facts(*(column[rows] for column in self.columns))
+        rows = np.flatnonzero(rows) if np.asarray(rows).dtype == bool else rows
+        # `take` is several times as fast, but first copies the whole of a column that has gaps.
+        return Facts(*(c.take(rows, 0) if c.flags.c_contiguous else c[rows] for c in self.columns))
 
     @property
     def counts(self) -> Mask:

@@ -1,5 +1,6 @@
 """Sums over units from which every estimate follows. They add, so a look can update them."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
@@ -44,13 +45,23 @@ class Layout:
     arm_of_unit: Ints
     opens: Mask | None = None
     """Which are opening questions, if not all."""
+    requests: Floats | None = None
+    """How many each row stands for, if rows are groups of one unit's requests in one cell."""
 
     def where(self, kept: Mask) -> "Layout":
+        """Of single requests."""
         if kept.all():
             return self
-        rows = self.unit[kept], self.step[kept], self.stratum[kept]
-        opens = None if self.opens is None else self.opens[kept]
-        return Layout(self.shape, *rows, self.arm_of_unit, opens)
+        rows = np.flatnonzero(kept)
+        opens = None if self.opens is None else self.opens[rows]
+        return Layout(
+            self.shape,
+            self.unit[rows],
+            self.step[rows],
+            self.stratum[rows],
+            self.arm_of_unit,
+            opens,
+        )
 
     @cached_property
     def arm(self) -> Ints:
@@ -67,21 +78,30 @@ class Layout:
         A baseline unit has been enrolled for longer than a candidate unit, so a count over all
         steps would weigh down busy users more in one arm than in the other.
         """
-        return self._in_step(None)
+        return self._in_step(self.requests)
 
     @property
     def openings_in_step(self) -> Ints:
         """Re-asks must not make a unit busy, or being badly served would."""
         return np.maximum(self._in_step(self.opens), 1)
 
-    def _in_step(self, counted: Mask | None) -> Ints:
+    def _in_step(self, counted: Floats | Mask | None) -> Ints:
         unit_step = self.unit * self.shape[1] + self.step
         return np.asarray(np.bincount(unit_step, counted)[unit_step], np.int64)
 
     def by_cell(self, terms: Floats | Mask | None = None) -> Floats:
         """Their sums, or else the counts."""
-        sums = np.bincount(self._slot, terms, int(np.prod(self.shape)))
+        sums = np.bincount(
+            self._slot, self.requests if terms is None else terms, math.prod(self.shape)
+        )
         return sums.astype(np.float64).reshape(self.shape)
+
+    def by_unit(self, terms: Floats | Mask | None = None) -> Floats:
+        """The same by unit, step and stratum."""
+        shape = (len(self.arm_of_unit), *self.shape[1:])
+        slot = self.unit * math.prod(shape[1:]) + self.cell
+        sums = np.bincount(slot, self.requests if terms is None else terms, math.prod(shape))
+        return sums.astype(np.float64).reshape(shape)
 
     @cached_property
     def _slot(self) -> Ints:
@@ -153,38 +173,79 @@ class Moments:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Terms:
+    """A series, before its requests are weighted by how busy their units are."""
+
+    layout: Layout
+    y: Floats
+    """Where rows are groups it is Σy, and the next two are given."""
+    squares: Floats | None = None
+    fractions: Floats | None = None
+
+    def by_unit(self) -> Floats:
+        """Sums by unit, step and stratum, which add over requests. `of_units` reads them."""
+        terms = None, self.y, self.y * self.y, (self.y != 0) & (self.y != 1)
+        return np.stack([self.layout.by_unit(each) for each in terms], axis=-1)
+
+    @staticmethod
+    def of_units(sums: Floats, arms: int, arm_of_unit: Ints) -> "Terms":
+        unit, step, stratum = filled = np.nonzero(sums[..., 0])
+        requests, *rest = sums[filled].T
+        shape = arms, sums.shape[1], sums.shape[2]
+        return Terms(Layout(shape, unit, step, stratum, arm_of_unit, requests=requests), *rest)
+
+    def weights(self, weighting: Weighting) -> Floats:
+        layout = self.layout
+        return weight_of(
+            layout.openings_in_step if weighting == "busy" else layout.in_step, weighting
+        )
+
+    def weighted(self, w: Floats, x: Floats | None = None) -> Moments:
+        """`w` weighs each of a row's requests, and `x` is what each unit's history predicts."""
+        layout, y, n = self.layout, self.y, self.layout.requests
+        wn, wy = w if n is None else w * n, w * y
+        wyy = wy * y if self.squares is None else w * self.squares
+        raw_total, raw_squares = layout.by_cell(wy), layout.by_cell(wyy)
+        wz, total, squares = wy, raw_total, raw_squares
+        if x is not None:
+            wz = wy - wn * (predicted := x[layout.unit])
+            total, squares = layout.by_cell(wz), layout.by_cell(wyy - predicted * (wy + wz))
+        fractions = (y != 0) & (y != 1) if self.fractions is None else self.fractions
+        return Moments(
+            count=layout.by_cell(),
+            plain_total=layout.by_cell(y),
+            weight=layout.by_cell(wn),
+            total=total,
+            squares=squares,
+            raw_total=raw_total,
+            raw_squares=raw_squares,
+            weight_squares=layout.by_cell(w * wn),
+            gram=_gram(layout, wz, wn),
+            fractions=round(fractions.sum()),
+        )
+
+
 def accumulate(layout: Layout, y: Floats, weighting: Weighting, x: Floats | None = None) -> Moments:
-    """Reduces one value per request. `x` is what each unit's history predicts."""
-    requests = layout.openings_in_step if weighting == "busy" else layout.in_step
-    return weighted(layout, y, weight_of(requests, weighting), x)
+    """Reduces one value per request."""
+    terms = Terms(layout, y)
+    return terms.weighted(terms.weights(weighting), x)
 
 
-def weighted(layout: Layout, y: Floats, w: Floats, x: Floats | None = None) -> Moments:
-    z = y if x is None else y - x[layout.unit]
-    wz = w * z
-    total, squares = layout.by_cell(wz), layout.by_cell(wz * z)
-    return Moments(
-        count=layout.by_cell(),
-        plain_total=layout.by_cell(y),
-        weight=layout.by_cell(w),
-        total=total,
-        squares=squares,
-        raw_total=total if x is None else layout.by_cell(w * y),
-        raw_squares=squares if x is None else layout.by_cell(w * y * y),
-        weight_squares=layout.by_cell(w * w),
-        gram=_gram(layout, wz, w),
-        fractions=int(np.count_nonzero((y != 0) & (y != 1))),
-    )
+def weighted(layout: Layout, y: Floats, w: Floats) -> Moments:
+    return Terms(layout, y).weighted(w)
 
 
 def _gram(layout: Layout, wz: Floats, w: Floats) -> Floats:
     (arms, steps, strata), unit, cell = layout.shape, layout.unit, layout.cell
     cells, units = steps * strata, len(layout.arm_of_unit)
-    rows, columns = np.concatenate([unit, unit]), np.concatenate([cell, cell + cells])
     terms, width = np.concatenate([wz, w]), 2 * cells
     in_arm = [layout.arm_of_unit == arm for arm in range(arms)]
     if units * width <= _LARGEST_DENSE:
-        dense = np.bincount(rows * width + columns, terms, units * width).reshape(units, width)
-        return np.array([(v := dense[members]).T @ v for members in in_arm], dtype=np.float64)
+        slot = unit * width + cell
+        dense = np.bincount(np.concatenate([slot, slot + cells]), terms, units * width)
+        dense = dense.reshape(units, width)
+        return np.array([(v := dense.compress(its, 0)).T @ v for its in in_arm], dtype=np.float64)
+    rows, columns = np.concatenate([unit, unit]), np.concatenate([cell, cell + cells])
     vectors = sparse.csr_array((terms, (rows, columns)), shape=(units, width))
     return np.array([((v := vectors[members]).T @ v).toarray() for members in in_arm])

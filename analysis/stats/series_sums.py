@@ -9,7 +9,7 @@ from stopline.analysis.plan import metrics
 from stopline.analysis.plan.model import Plan, Rule
 from stopline.analysis.stats import sampling
 from stopline.analysis.stats.facts import Facts, Floats, Mask
-from stopline.analysis.stats.moments import Layout, Moments, Weighting, accumulate, weight_of
+from stopline.analysis.stats.moments import Layout, Moments, Terms, Weighting
 from stopline.analysis.stats.quantiles import Multiset
 from stopline.analysis.stats.series import (
     Presence,
@@ -21,56 +21,76 @@ from stopline.analysis.stats.series import (
     is_counted,
     series_for,
 )
-from stopline.analysis.stats.thresholds import Thresholds, column, in_sample, tail_of
+from stopline.analysis.stats.thresholds import Thresholds, column, in_sample
+
+Needed = dict[Series, set[Weighting]]
 
 
 def usual_weighting(plan: Plan) -> Weighting:
     return "capped" if plan.caps_weights else "plain"
 
 
+def series_terms(
+    plan: Plan, facts: Facts, layout: Layout, mature: Mask, series: Series
+) -> tuple[Terms, Floats | None]:
+    """With, if it is clipped, how many values lie beyond the worst and by how much, by cell."""
+    values = evaluate(series, plan, facts, layout.arm)
+    if isinstance(series, Values) and plan.metrics[series.metric].is_partly_scored:
+        # A late outcome may decide it.
+        decided = facts.decided | np.isnan(column(plan, facts, series.metric))
+        layout, values = sampling.by_kind(layout, values, decided)
+    kept = is_counted(series, plan, facts, mature) & ~np.isnan(values)
+    layout, values = layout.where(kept), values[kept]
+    if not (isinstance(series, Values) and series.is_clipped):
+        return Terms(layout, values), None
+    beyond = excess(series, values)
+    by_cell = np.array([layout.by_cell(beyond > 0), layout.by_cell(beyond)])
+    return Terms(layout, values.clip(series.least, series.most)), by_cell
+
+
+def moments_of(
+    terms: Mapping[Series, Terms], needed: Needed, predicted: Mapping[str, Floats]
+) -> dict[tuple[Series, Weighting], Moments]:
+    made: dict[tuple[Terms, Weighting], Moments] = {}  # two series may be the same terms
+    for series, weightings in needed.items():
+        its, x = terms[series], predicted.get(series.metric) if isinstance(series, Values) else None
+        made |= {
+            (its, w): its.weighted(its.weights(w), x) for w in weightings if (its, w) not in made
+        }
+    return {
+        (s, each): made[terms[s], each] for s, weightings in needed.items() for each in weightings
+    }
+
+
 class SeriesSums:
     def __init__(
-        self,
-        plan: Plan,
-        facts: Facts,
-        layout: Layout,
-        mature: Mask,
-        predicted: Mapping[str, Floats],
-        thresholds: Thresholds,
+        self, plan: Plan, facts: Facts, layout: Layout, mature: Mask, thresholds: Thresholds
     ) -> None:
-        self._plan, self._facts, self._layout, self._mature = plan, facts, layout, mature
-        self._predicted, self._thresholds = predicted, thresholds
-        self.moments: dict[tuple[Series, Weighting], Moments] = {}
+        self._plan, self._facts, self._layout, self._thresholds = plan, facts, layout, thresholds
+        self.terms: dict[Series, Terms] = {}
         self.excess: dict[Values, Floats] = {}
-        for series, weightings in _needed_series(plan, thresholds).items():
-            self._add(series, weightings)
+        for series in needed_series(plan, thresholds):
+            if isinstance(series, Values) and series.late and self._has_nothing_late(series):
+                self.terms[series] = self.terms[replace(series, late=False)]
+                continue
+            self.terms[series], beyond = series_terms(plan, facts, layout, mature, series)
+            if isinstance(series, Values) and beyond is not None:
+                self.excess[series] = beyond
 
-    def of_requests(self, kept: Mask) -> Moments:
-        """`Traffic`, for some of the requests."""
-        weighting = usual_weighting(self._plan)
-        if kept.all():
-            return self.moments[Traffic(), weighting]
-        return accumulate(self._layout.where(kept), np.ones(int(kept.sum())), weighting)
+    def _has_nothing_late(self, series: Values) -> bool:
+        values = evaluate(series, self._plan, self._facts, self._layout.arm)
+        return np.array_equal(
+            values, column(self._plan, self._facts, series.metric), equal_nan=True
+        )
 
-    def of_share(self, flags: Mask) -> Moments:
-        weighting = usual_weighting(self._plan)
-        if flags.any():
-            return accumulate(self._layout, flags.astype(np.float64), weighting)
-        return self.moments[Traffic(), weighting].of_flags(np.zeros(self._layout.shape[2], bool))
-
-    def tails(self) -> dict[Rule, Floats]:
-        plan, facts, steps = self._plan, self._facts, self._layout.shape[1]
-        found = {r: np.zeros((steps, 4)) for r in plan.rules if r.quantile is not None}
-        for rule, sums in found.items():
-            ms, since, *_ = self._thresholds[rule]
-            sampled = in_sample(plan, rule, facts)
-            sums[:, -1] = np.bincount(self._layout.step[sampled], minlength=steps)
-            layout = self._layout.where(kept := sampled & (facts.time >= since))
-            values = column(plan, facts, rule.name)[kept]
-            weights = weight_of(layout.in_step, usual_weighting(plan))
-            for step in range(steps):
-                sums[step, :-1] = tail_of(values, weights * (layout.step == step), ms or 0.0)
-        return found
+    def tail(self, rule: Rule) -> tuple[Mask, Terms, Terms]:
+        """A quantile's baseline requests, and since any restart, those over and at least at it."""
+        ms, since, *_ = self._thresholds[rule]
+        sampled = in_sample(self._plan, rule, self._facts)
+        layout = self._layout.where(kept := sampled & (self._facts.time >= since))
+        values = column(self._plan, self._facts, rule.name)[kept]
+        over, at_least = values > (ms or 0), values >= (ms or 0)
+        return sampled, Terms(layout, over.astype(float)), Terms(layout, at_least.astype(float))
 
     def latencies(self) -> dict[tuple[str, int, int], Multiset]:
         plan, layout, multisets = self._plan, self._layout, {}
@@ -84,30 +104,9 @@ class SeriesSums:
                     multisets[metric, arm, stratum] = Multiset.of(in_arm[strata == stratum])
         return multisets
 
-    def _add(self, series: Series, weightings: set[Weighting]) -> None:
-        plan, facts, layout, x = self._plan, self._facts, self._layout, None
-        values = evaluate(series, plan, facts, layout.arm)
-        if isinstance(series, Values):
-            x = self._predicted.get(series.metric)
-            in_time = column(plan, facts, series.metric)
-            if series.late and np.array_equal(values, in_time, equal_nan=True):
-                same = replace(series, late=False)
-                self.moments |= {(series, each): self.moments[same, each] for each in weightings}
-                return
-            if plan.metrics[series.metric].is_partly_scored:
-                decided = facts.decided | np.isnan(in_time)  # a late outcome may decide it
-                layout, values = sampling.by_kind(layout, values, decided)
-        kept = is_counted(series, plan, facts, self._mature) & ~np.isnan(values)
-        layout, values = layout.where(kept), values[kept]
-        if isinstance(series, Values) and series.is_clipped:
-            beyond = excess(series, values)
-            self.excess[series] = np.array([layout.by_cell(beyond > 0), layout.by_cell(beyond)])
-            values = values.clip(series.least, series.most)
-        self.moments |= {(series, each): accumulate(layout, values, each, x) for each in weightings}
 
-
-def _needed_series(plan: Plan, thresholds: Thresholds) -> dict[Series, set[Weighting]]:
-    needed: dict[Series, set[Weighting]] = {}
+def needed_series(plan: Plan, thresholds: Thresholds) -> Needed:
+    needed: Needed = {}
 
     def need(series: Series | None, weighting: Weighting | None = None) -> None:
         if series is not None:

@@ -5,9 +5,9 @@ contributed and puts in what they contribute now, and a first look is the same w
 take out.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -18,12 +18,18 @@ from stopline.analysis.plan.model import Plan, Rule
 from stopline.analysis.stats.covariate import NO_HISTORY, Covariate
 from stopline.analysis.stats.facts import EXCLUDED, UNUSABLE, Facts, Floats, Ints, Mask
 from stopline.analysis.stats.leaving import count_returns
-from stopline.analysis.stats.moments import Layout, Moments, Weighting, weight_of, weighted
+from stopline.analysis.stats.moments import Layout, Moments, Terms, Weighting, weight_of, weighted
 from stopline.analysis.stats.openings import are_openings
 from stopline.analysis.stats.quantiles import Multiset
 from stopline.analysis.stats.series import Series, Traffic, Values
-from stopline.analysis.stats.series_sums import SeriesSums
+from stopline.analysis.stats.series_sums import (
+    SeriesSums,
+    moments_of,
+    needed_series,
+    usual_weighting,
+)
 from stopline.analysis.stats.thresholds import Thresholds, checks_among
+from stopline.analysis.stats.unit_sums import UnitSums
 
 HOUR = 3_600
 BUSY_REQUESTS = 100
@@ -45,29 +51,15 @@ class Frame:
 
 
 @dataclass(frozen=True)
-class Summary:
-    """Arms, steps and strata are indexes from 0. A unit is in the arm of its first request."""
+class OverRequests:
+    """Sums that also add over one unit's requests, once its arm is known."""
 
-    moments: dict[tuple[Series, Weighting], Moments]
     excess: dict[Values, Floats]  # how many lie beyond the worst, then by how much; each by cell
-    tails: dict[Rule, Floats]  # by step: a quantile's `Tail`, then all its baseline requests
-    openings: Moments  # 1 for every opening question
-    cancelled: Moments
-    usage: Moments  # for each unit and step, its opening questions, under the cap
-    returns: Ints  # as `count_returns` gives them
     scores: dict[str, Multiset]  # of `plan.deciding_scores`
-    busy_units: dict[tuple[int, int, int], int]  # their requests, by unit, arm and step
     latencies: dict[tuple[str, int, int], Multiset]  # by metric, arm and stratum
-    units: Ints  # by arm
-    mature_units: Ints  # by arm and step
-    one_request_units: Ints  # by arm and step
-    new_units: dict[tuple[int, int, int], int]  # by arm, step and the hour they entered it
     requests: dict[tuple[int, int, int], int]  # by arm, step and hour
     feeds: Ints  # requests by arm, step and `plan.feed_uses`
     evidence_requests: Ints  # by arm served, step and kind of evidence
-    evidence_units: Ints  # by arm and kind
-    crossed_units: int  # served two arms
-    contaminated_units: int  # that, or an arm that their bucket does not give
     merged_requests: int
     orgs: dict[tuple[int, int], int]  # requests by organisation and arm served
     versions: dict[tuple[int, int], int]  # requests by versions and arm served
@@ -76,6 +68,37 @@ class Summary:
     unusable_requests: Ints  # by step
     excluded_requests: int
     early_requests: int  # from before the start
+
+
+@dataclass(frozen=True)
+class OverUnits:
+    """Sums that follow from each unit's `UnitSums`."""
+
+    moments: dict[tuple[Series, Weighting], Moments]
+    tails: dict[Rule, Floats]  # by step: a quantile's `Tail`, then all its baseline requests
+    openings: Moments  # 1 for every opening question
+    cancelled: Moments
+    usage: Moments  # for each unit and step, its opening questions, under the cap
+    busy_units: dict[tuple[int, int, int], int]  # their requests, by unit, arm and step
+    units: Ints  # by arm
+    mature_units: Ints  # by arm and step
+    one_request_units: Ints  # by arm and step
+    evidence_units: Ints  # by arm and kind
+    crossed_units: int  # served two arms
+    contaminated_units: int  # that, or an arm that their bucket does not give
+
+
+@dataclass(frozen=True)
+class OverBeginnings:
+    """Sums that follow from each unit's first requests in each step."""
+
+    returns: Ints  # as `count_returns` gives them
+    new_units: dict[tuple[int, int, int], int]  # by arm, step and the hour they entered it
+
+
+@dataclass(frozen=True)
+class Summary(OverRequests, OverUnits, OverBeginnings):
+    """Arms, steps and strata are indexes from 0. A unit is in the arm of its first request."""
 
     def latencies_of(self, metric: str, arm: int, stratum: int | None) -> Multiset:
         """Of a quantile rule, in one stratum or in all."""
@@ -109,14 +132,17 @@ class Summary:
         return [use for index, use in enumerate(plan.feed_uses) if not self.feeds[..., index].any()]
 
 
-def combine(sums: _Sums, other: _Sums, sign: int = 1) -> _Sums:
-    """Adds or subtracts two summaries, or any two matching parts of them."""
+def combine(sums: _Sums, other: object, sign: int = 1) -> _Sums:
+    """Adds or subtracts a summary or some of its sums, or any two matching parts of them."""
     left, right = cast(Any, sums), cast(Any, other)
     if isinstance(left, Multiset):
         return cast(_Sums, left.plus(right, sign))
     if is_dataclass(left):
-        parts = (combine(getattr(left, f.name), getattr(right, f.name), sign) for f in fields(left))
-        return type(sums)(*parts)
+        parts = {
+            f.name: combine(getattr(left, f.name), getattr(right, f.name), sign)
+            for f in fields(right)
+        }
+        return cast(_Sums, replace(cast(Any, left), **parts))
     if isinstance(left, dict):
         merged = dict(left)
         for key, value in right.items():
@@ -150,79 +176,156 @@ def with_outsized_capped(
 
 def summarize(plan: Plan, facts: Facts, frame: Frame, as_of: float) -> Summary:
     """`facts` must hold all the requests of each unit in it."""
-    steps = len(frame.step_starts)
-    all_steps = np.searchsorted(frame.step_starts[1:], facts.time, side="right")
-    usable, is_excluded = facts.counts, facts.arm <= EXCLUDED
-    unusable = np.bincount(all_steps[facts.arm == UNUSABLE], minlength=steps)
-    # The critical rules check excluded requests too, so their evidence counts.
-    shape, known = (len(plan.arms), steps), usable | is_excluded
-    arms = np.where(is_excluded, EXCLUDED - facts.arm, facts.arm).astype(np.int64)
-    evidence = _by_arm_and_step(shape, arms[known], all_steps[known], facts.evidence[known])
-    lines = np.bincount(all_steps, facts.lines, steps).astype(np.int64)
-    facts = facts if usable.all() else facts[usable]
-    ids, layout = _lay_out(plan, facts, all_steps[usable], steps)
-    arm, served = layout.arm, facts.arm.astype(np.int64)
-    mature = facts.complete | (facts.time <= as_of - plan.window)
-    hour = (facts.time // HOUR).astype(np.int64)
-    crossed = _units_with(layout, served != arm)
-    in_step = _requests_by_unit_and_step(layout)
-    counted = mature if plan.waits else mature | ~facts.unfinished
-    has_org = facts.org != 0
-    layout = replace(layout, opens=(opens := are_openings(facts, layout.unit)))
-    sums = SeriesSums(plan, facts, layout, mature, frame.covariate.of(ids), frame.thresholds)
-    return Summary(
-        moments=sums.moments,
-        excess=sums.excess,
-        tails=sums.tails(),
-        openings=sums.of_requests(opens),
-        cancelled=sums.of_share(facts.cancelled),
-        usage=_usage(layout, _requests_by_unit_and_step(layout, opens)),
-        returns=count_returns(layout.where(opens), facts.time[opens], frame.step_starts),
-        scores={s: Multiset.of(facts.scores[:, i]) for i, s in enumerate(plan.deciding_scores)},
+    return Placed(plan, facts, frame, as_of).summary()
+
+
+class Placed:
+    """Requests, each with its unit's arm, its cell, and whether it is an opening question.
+
+    That takes all of a unit's requests, unless `known` gives the hashes of the units, and the
+    layout of the requests that count.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        facts: Facts,
+        frame: Frame,
+        as_of: float,
+        known: tuple[NDArray[np.uint64], Layout] | None = None,
+    ) -> None:
+        self._plan, self._all, self._frame = plan, facts, frame
+        self.facts = facts = facts if facts.counts.all() else facts[facts.counts]
+        self.ids, self.layout = known or lay_out(plan, facts, frame.step_starts)
+        if self.layout.opens is None:
+            self.layout = replace(self.layout, opens=are_openings(facts, self.layout.unit))
+        self.opens = cast(Mask, self.layout.opens)
+        self._mature = are_mature(plan, facts, as_of)
+        self._hour = (facts.time / HOUR).astype(np.int64)
+        self._series = SeriesSums(plan, facts, self.layout, self._mature, frame.thresholds)
+
+    def summary(self) -> Summary:
+        of_units = over_units(self._plan, self._frame, self.unit_sums)
+        return Summary(**vars(self.over_requests()), **vars(of_units), **vars(self._beginnings()))
+
+    def over_requests(self) -> OverRequests:
+        plan, facts, everything, layout = self._plan, self.facts, self._all, self.layout
+        starts, shape = self._frame.step_starts, layout.shape[:2]
+        step, is_excluded = steps_of(everything, starts), everything.arm <= EXCLUDED
+        # The critical rules check excluded requests too, so their evidence counts.
+        known = everything.counts | is_excluded
+        arm = np.where(is_excluded, EXCLUDED - everything.arm, everything.arm).astype(np.int64)
+        served, has_org = facts.arm, facts.org != 0
+        return OverRequests(
+            excess=self._series.excess,
+            scores={s: Multiset.of(facts.scores[:, i]) for i, s in enumerate(plan.deciding_scores)},
+            latencies=self._series.latencies(),
+            requests=_count_hourly(layout.arm, layout.step, self._hour, len(starts)),
+            feeds=by_arm_and_step(shape, layout.arm, layout.step, facts.feeds),
+            evidence_requests=by_arm_and_step(
+                shape, arm[known], step[known], everything.evidence.compress(known, 0)
+            ),
+            merged_requests=int(facts.merged.sum()),
+            orgs=_count_by_arm(plan, facts.org[has_org], served[has_org]),
+            versions=_count_by_arm(plan, facts.versions, served),
+            unpriced=_count_by_arm(plan, facts.versions[facts.unpriced], served[facts.unpriced]),
+            lines=np.bincount(step, everything.lines, len(starts)).astype(np.int64),
+            unusable_requests=np.bincount(step[everything.arm == UNUSABLE], minlength=len(starts)),
+            excluded_requests=int(is_excluded.sum()),
+            early_requests=int(((facts.time > 0) & (facts.time < starts[0])).sum()),
+        )
+
+    @cached_property
+    def unit_sums(self) -> UnitSums:
+        plan, facts, layout, opens = self._plan, self.facts, self.layout, self.opens
+        (_, steps, _), units = layout.shape, len(self.ids)
+        slots = layout.unit * steps + layout.step
+
+        def by_step(flags: Mask | None) -> Ints:
+            return np.bincount(slots, flags, units * steps).astype(np.int64).reshape(units, steps)
+
+        counted = self._mature if plan.waits else self._mature | ~facts.unfinished
+        counts: dict[object, Ints] = {
+            "requests": by_step(None),
+            "counted": by_step(counted),
+            "openings": by_step(opens),
+            "crossed": by_step(facts.arm != layout.arm),
+            "strayed": by_step(_strayed(plan, facts, steps)),
+            "evidence": np.stack([by_step(each).sum(axis=1) for each in facts.evidence.T], axis=1),
+        }
+        terms: dict[Any, Terms] = dict(self._series.terms)
+        terms["cancelled"] = Terms(layout, facts.cancelled.astype(np.float64))
+        terms["openings"] = Terms(layout.where(opens), np.ones(int(opens.sum())))
+        for rule in (rule for rule in plan.rules if rule.quantile is not None):
+            sampled, terms[rule, "over"], terms[rule, "at least"] = self._series.tail(rule)
+            counts[rule] = by_step(sampled)
+        return UnitSums(self.ids, layout.arm_of_unit, terms, counts)
+
+    def _beginnings(self) -> OverBeginnings:
+        sums, starts = self.unit_sums, self._frame.step_starts
+        return OverBeginnings(
+            count_returns(sums.terms["openings"].layout, self.facts.time[self.opens], starts),
+            _new_units(self.layout, self._hour, sums.counts["requests"] > 0),
+        )
+
+
+def over_units(plan: Plan, frame: Frame, sums: UnitSums) -> OverUnits:
+    ids, arm, terms, counts = sums
+    usual, in_step = usual_weighting(plan), counts["requests"]
+    moments = moments_of(terms, needed_series(plan, frame.thresholds), frame.covariate.of(ids))
+    traffic, crossed = moments[Traffic(), usual], counts["crossed"].any(axis=1)
+    openings, cancelled = traffic, traffic.of_flags(np.zeros(traffic.count.shape[2], bool))
+    if (counts["openings"] != in_step).any():
+        openings = terms["openings"].weighted(terms["openings"].weights(usual))
+    if terms["cancelled"].y.any():
+        cancelled = terms["cancelled"].weighted(terms["cancelled"].weights(usual))
+
+    def tail(rule: Rule) -> Floats:
+        over, at_least = terms[rule, "over"], terms[rule, "at least"]
+        layout, w = over.layout, over.weights(usual)
+        each = 1 if layout.requests is None else layout.requests
+        by_step = (layout.by_cell(w * y).sum(axis=(0, 2)) for y in (each, over.y, at_least.y))
+        return np.column_stack([*by_step, counts[rule].sum(axis=0)])
+
+    return OverUnits(
+        moments=moments,
+        tails={rule: tail(rule) for rule in plan.rules if rule.quantile is not None},
+        openings=openings,
+        cancelled=cancelled,
+        usage=_usage(len(plan.arms), arm, counts["openings"]),
         busy_units={
-            (int(ids[unit]), int(layout.arm_of_unit[unit]), step): int(in_step[unit, step])
+            (int(ids[unit]), int(arm[unit]), step): int(in_step[unit, step])
             for unit, step in np.argwhere(in_step >= BUSY_REQUESTS).tolist()
         },
-        latencies=sums.latencies(),
-        units=np.bincount(layout.arm_of_unit, minlength=len(plan.arms)),
-        mature_units=_by_arm(
-            plan, layout.arm_of_unit, _requests_by_unit_and_step(layout, counted) > 0
-        ),
-        one_request_units=_by_arm(plan, layout.arm_of_unit, in_step == 1),
-        new_units=_new_units(layout, hour, in_step > 0),
-        requests=_count_hourly(arm, layout.step, hour, steps),
-        feeds=_by_arm_and_step(shape, arm, layout.step, facts.feeds),
-        evidence_requests=evidence,
-        evidence_units=_by_arm(
-            plan,
-            layout.arm_of_unit,
-            np.column_stack([_units_with(layout, column) for column in facts.evidence.T]),
-        ),
+        units=np.bincount(arm, minlength=len(plan.arms)),
+        mature_units=_by_arm(plan, arm, counts["counted"] > 0),
+        one_request_units=_by_arm(plan, arm, in_step == 1),
+        evidence_units=_by_arm(plan, arm, counts["evidence"] > 0),
         crossed_units=int(crossed.sum()),
-        contaminated_units=int((crossed | _units_with(layout, _strayed(plan, facts, steps))).sum()),
-        merged_requests=int(facts.merged.sum()),
-        orgs=_count_by_arm(plan, facts.org[has_org], served[has_org]),
-        versions=_count_by_arm(plan, facts.versions, served),
-        unpriced=_count_by_arm(plan, facts.versions[facts.unpriced], served[facts.unpriced]),
-        lines=lines,
-        unusable_requests=unusable,
-        excluded_requests=int(is_excluded.sum()),
-        early_requests=int(((facts.time > 0) & (facts.time < frame.step_starts[0])).sum()),
+        contaminated_units=int((crossed | counts["strayed"].any(axis=1)).sum()),
     )
+
+
+def are_mature(plan: Plan, facts: Facts, as_of: float) -> Mask:
+    return facts.complete | (facts.time <= as_of - plan.window)
+
+
+def steps_of(facts: Facts, step_starts: Sequence[float]) -> Ints:
+    return np.searchsorted(step_starts[1:], facts.time, side="right")
 
 
 def usage_of(openings: Ints) -> Floats:
     return openings * weight_of(openings, "capped")
 
 
-def _usage(layout: Layout, openings: Ints) -> Moments:
+def _usage(arms: int, arm_of_unit: Ints, openings: Ints) -> Moments:
     unit, step = np.nonzero(openings)
-    by_unit = Layout((*layout.shape[:2], 1), unit, step, 0 * step, layout.arm_of_unit)
+    by_unit = Layout((arms, openings.shape[1], 1), unit, step, 0 * step, arm_of_unit)
     return weighted(by_unit, usage_of(openings[unit, step]), np.ones(len(unit)))
 
 
-def _lay_out(plan: Plan, facts: Facts, step: Ints, steps: int) -> tuple[NDArray[np.uint64], Layout]:
-    """With the hash of each unit."""
+def lay_out(plan: Plan, facts: Facts, starts: Sequence[float]) -> tuple[NDArray[np.uint64], Layout]:
+    """Of requests that count, with the hash of each unit."""
     ids, unit = np.unique(facts.unit, return_inverse=True)
     arms = len(plan.arms)
     first_time = np.full(len(ids), np.inf)
@@ -232,7 +335,7 @@ def _lay_out(plan: Plan, facts: Facts, step: Ints, steps: int) -> tuple[NDArray[
     turn = (ids % np.uint64(arms)).astype(np.int64)
     rank = np.full(len(ids), arms)
     np.minimum.at(rank, unit[first], (facts.arm[first] + turn[unit[first]]) % arms)
-    shape = (arms, steps, len(plan.stratum_names))
+    shape, step = (arms, len(starts), len(plan.stratum_names)), steps_of(facts, starts)
     return ids, Layout(shape, unit, step, facts.stratum.astype(np.int64), (rank - turn) % arms)
 
 
@@ -243,21 +346,13 @@ def _strayed(plan: Plan, facts: Facts, step: int) -> Mask:
     return cast(Mask, (facts.bucket < owned[facts.arm, 0]) | (facts.bucket >= owned[facts.arm, 1]))
 
 
-def _units_with(layout: Layout, requests: Mask) -> Mask:
-    return np.bincount(layout.unit[requests], minlength=len(layout.arm_of_unit)) > 0
-
-
-def _requests_by_unit_and_step(layout: Layout, requests: Mask | slice = slice(None)) -> Ints:
-    units, steps = len(layout.arm_of_unit), layout.shape[1]
-    slots = (layout.unit * steps + layout.step)[requests]
-    return np.bincount(slots, minlength=units * steps).reshape(units, steps)
-
-
 def _by_arm(plan: Plan, arm: Ints, flags: Mask) -> Ints:
-    return np.array([flags[arm == index].sum(axis=0) for index in range(len(plan.arms))])
+    return np.array(
+        [flags.compress(arm == index, 0).sum(axis=0) for index in range(len(plan.arms))]
+    )
 
 
-def _by_arm_and_step(shape: tuple[int, int], arm: Ints, step: Ints, flags: Mask) -> Ints:
+def by_arm_and_step(shape: tuple[int, int], arm: Ints, step: Ints, flags: Mask) -> Ints:
     arms, steps = shape
     slot = arm * steps + step
     counts = [np.bincount(slot[column], minlength=arms * steps) for column in flags.T]
@@ -280,7 +375,7 @@ def _count_hourly(arm: Ints, step: Ints, hour: Ints, steps: int) -> dict[tuple[i
     return dict(zip(keys, counts.tolist(), strict=True))
 
 
-def _count_by_arm(plan: Plan, keys: NDArray[Any], arm: Ints) -> dict[tuple[int, int], int]:
+def _count_by_arm(plan: Plan, keys: NDArray[Any], arm: NDArray[Any]) -> dict[tuple[int, int], int]:
     found: dict[tuple[int, int], int] = {}
     for index in range(len(plan.arms)):
         distinct, counts = np.unique(keys[arm == index], return_counts=True)

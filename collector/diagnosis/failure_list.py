@@ -1,7 +1,6 @@
-"""The failure list. SQL counts every failure, and only those that are listed leave the store."""
+"""The failure list. Every failure is counted, and only those that are listed are read in full."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from stopline.analysis.critical.findings import Findings
@@ -18,10 +17,12 @@ from stopline.analysis.diagnosis.period import Period, last_step
 from stopline.analysis.diagnosis.stage_growth import Tallies, Tally
 from stopline.analysis.diagnosis.stages import Stage, Symptom
 from stopline.analysis.plan.expressions import AllOf, AnyOf, Not
-from stopline.analysis.plan.metrics import FAILED, condition, feeds_of, is_windowed, right_status
+from stopline.analysis.plan.metrics import condition, feeds_of, is_windowed, right_status
+from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.text import moment
-from stopline.collector.diagnosis.scope import Scope
+from stopline.collector.diagnosis.scope import Reader, Scope
+from stopline.collector.diagnosis.stage_readers import ORDINARY, NewestReader, StageReader
 from stopline.collector.diagnosis.stage_sql import outcome_fields, outcome_sql, stage_sql
 from stopline.collector.store.client import Store
 
@@ -30,10 +31,6 @@ MOST_LISTED = 10_000
 
 # A server limits the length of a query, and of each of its parameters.
 _HASHES_PER_QUERY, _IDS_PER_QUERY = 2_000, 50
-# As a WHERE, this would be pushed down to the shards, which have no findings.
-_ORDINARY = """request_hash NOT IN (
-    SELECT request_hash FROM findings FINAL WHERE standing AND startsWith(rule, 'critical.')
-) AS ordinary"""
 
 
 def list_failures(
@@ -50,16 +47,33 @@ def list_failures(
 
     `arm` and `stage` narrow the list, and never the figures by stage. Raises StoreError.
     """
-    queries = _Queries(Scope(store, rollout, period))
-    past = _Queries(Scope(store, rollout, last_step(rollout))) if period.against_past else None
+    return read_failures(Scope(store, rollout, period), findings, limit=limit, arm=arm, stage=stage)
+
+
+def read_failures(
+    scope: Scope,
+    findings: Findings,
+    *others: Reader,
+    limit: int,
+    arm: str | None = None,
+    stage: Stage | None = None,
+) -> FailureList:
+    """The same, in a pass that `others` share."""
+    rollout, period, queries = scope.rollout, scope.period, _Queries(scope)
+    newest, tallied, past = NewestReader(queries.stage, limit), queries.stage_reader(), None
+    # The list goes by targeted reviews too, which would bias the figures.
+    scope.read(newest, targeted=True, with_event="sample = 'targeted'")
+    newest.begin_last_pass()
+    scope.read(newest, tallied, *others)
+    if period.against_past:
+        earlier = Scope(scope.store, rollout, last_step(rollout))
+        earlier.read(past := _Queries(earlier).stage_reader())
     counts = stage_growth.stage_counts(
-        _sides(rollout, queries.failures(), past.failures() if past else None)
+        _sides(rollout, tallied.failures, past.failures if past else None)
     )
-    times = stage_growth.stage_times(
-        _sides(rollout, queries.times(), past.times() if past else None)
-    )
+    times = stage_growth.stage_times(_sides(rollout, tallied.times, past.times if past else None))
     critical = _incidents(findings, arm, stage)
-    total, others = queries.newest(limit, counts, arm, stage)
+    total, hashes = _ranked(rollout.plan, newest, counts, arm, stage)
     return FailureList(
         experiment=rollout.plan.id,
         baseline=rollout.plan.baseline,
@@ -70,7 +84,7 @@ def list_failures(
         times=times,
         slowed_most=stage_growth.slowed_most(times),
         total=len(critical) + total,
-        failures=queries.requests(critical[:limit], others[: max(0, limit - len(critical))]),
+        failures=queries.requests(critical[:limit], hashes[: max(0, limit - len(critical))]),
     )
 
 
@@ -101,6 +115,25 @@ def _sides(rollout: Rollout, tallies: Iterable[Tally], past: Iterable[Tally] | N
     sides = enumerate((past, tallies))
     its_own = (t._replace(arm=side) for side, some in sides for t in some if t.arm == winner)
     return Tallies(its_own, (BEFORE, rollout.winner))
+
+
+def _ranked(
+    plan: Plan,
+    found: NewestReader,
+    counts: Sequence[StageCount],
+    arm: str | None,
+    stage: Stage | None,
+) -> tuple[int, list[int]]:
+    """How many failures that are not critical match, and the hashes of the first."""
+    grown: dict[tuple[str, str], float] = {(row.arm, row.stage): row.growth or 0 for row in counts}
+    total, order = 0, list[tuple[Any, ...]]()
+    for (index, its_stage), failures in found.counts.items():
+        if arm in (None, its_arm := plan.arm_names[index]) and stage in (None, its_stage):
+            total += failures
+            growth = grown.get((its_arm, its_stage), 0)
+            place = its_arm == plan.baseline, its_stage == "unexplained", -growth
+            order += ((*place, *request) for request in found.newest[index, its_stage])
+    return total, [request[-1] for request in sorted(order)]
 
 
 _Incident = tuple[str | None, list[Failure]]
@@ -156,49 +189,22 @@ class _Queries:
         self._symptoms["no_success"] = f"({unmet} AND NOT {explained})"
         tripped = compiler.holds(AnyOf((stages.LEAKED, stages.MISUSED_TOOL)))
         first = stage_sql(compiler, stages.stage_tests(right_status(success)))
-        self._stage = f"if(({scope.ended} AND {explained}) OR ({unmet}) OR {tripped}, {first}, '')"
+        self.stage = f"if(({scope.ended} AND {explained}) OR ({unmet}) OR {tripped}, {first}, '')"
         self._columns = (
-            f"request_id, arm, time, difficulty, {outcome_sql(self._symptoms, self._stage)}"
+            f"request_id, arm, time, difficulty, {outcome_sql(self._symptoms, self.stage)}"
         )
 
-    def failures(self) -> Iterator[Tally]:
-        return self._scope.tallies(f"[({self._stage}, 1.0)]", self._scope.settled)
-
-    def times(self) -> Iterator[Tally]:
-        known = "mapFilter((stage, ms) -> ms IS NOT NULL, latency_ms)"
-        finished = f"status NOT IN {('started', *FAILED.statuses)} AND notEmpty({known})"
-        return self._scope.tallies(f"CAST({known}, 'Array(Tuple(String, Float64))')", finished)
+    def stage_reader(self) -> StageReader:
+        return StageReader(self._scope, self.stage)
 
     def ordinary(self) -> Iterator[FailedRequest]:
         for row in self._scope.rows(
-            f"WITH {_ORDINARY} SELECT {self._columns}",
-            f"""ARRAY JOIN range(toUInt8(ordinary AND {self._stage} != '')) AS kept
+            f"WITH {ORDINARY} AS ordinary SELECT {self._columns}",
+            f"""ARRAY JOIN range(toUInt8(ordinary AND {self.stage} != '')) AS kept
             ORDER BY time, request_id""",
             targeted=True,
         ):
             yield self._linked(_fields(row))
-
-    def newest(
-        self, limit: int, counts: Sequence[StageCount], arm: str | None, stage: Stage | None
-    ) -> tuple[int, list[int]]:
-        """How many failures that are not critical match, and the hashes of the first."""
-        total, baseline = 0, self._scope.plan.baseline
-        grown: Mapping[tuple[str, str], float] = defaultdict(
-            float, {(row.arm, row.stage): row.growth or 0 for row in counts}
-        )
-        order: list[tuple[Any, ...]] = []
-        for its_arm, its_stage, failures, newest in self._scope.rows(
-            f"""WITH {_ORDINARY}
-            SELECT arm, {self._stage} AS stage, countIf(ordinary),
-                groupArraySortedIf({max(limit, 1)})((-time, request_hash), ordinary)""",
-            "GROUP BY arm, stage",
-            targeted=True,
-        ):
-            if its_stage and arm in (None, its_arm) and stage in (None, its_stage):
-                total += failures
-                place = its_arm == baseline, its_stage == "unexplained", -grown[its_arm, its_stage]
-                order += ((*place, *request) for request in newest)
-        return total, [request[-1] for request in sorted(order)[:limit]]
 
     def requests(self, critical: Sequence[_Incident], others: Sequence[int]) -> list[FailedRequest]:
         hashes = self._hashes([failures[0].request_id for _, failures in critical])

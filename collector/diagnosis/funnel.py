@@ -1,6 +1,9 @@
-"""The funnel, the abstentions and the stage metrics of each arm, in one pass."""
+"""The funnel, the abstentions and the stage metrics of each arm."""
 
 from collections import defaultdict
+
+import numpy as np
+import pyarrow as pa
 
 from stopline.analysis.diagnosis.model import Abstentions, Funnel, StageMetric
 from stopline.analysis.plan.metrics import ABSTENTIONS, FAILED, document_metrics, right_status
@@ -10,53 +13,60 @@ from stopline.collector.diagnosis.scope import Scope
 _STAGE_METRICS = document_metrics(k=5)
 
 
-def read_funnels(
-    scope: Scope,
-) -> tuple[dict[str, Funnel], dict[str, Abstentions], list[StageMetric]]:
-    aggregates, arms = _aggregates(scope), scope.plan.arm_names
-    sums: dict[str, dict[str, float]] = {arm: defaultdict(float) for arm in arms}
-    for arm, *values in scope.rows(f"SELECT arm, {', '.join(aggregates.values())}", "GROUP BY arm"):
-        for name, value in zip(aggregates, values, strict=True):
-            sums[arm][name] += value or 0
-    heard = not any(map(scope.is_silent, scope.metric("task_success").feeds))
-    metrics = [
-        StageMetric(
-            metric=name,
-            scale=scope.metric(name).scale,
-            arms={arm: observed(sums[arm][f"n {name}"], sums[arm][name]) for arm in arms},
+class FunnelReader:
+    def __init__(self, scope: Scope) -> None:
+        compiler, success = scope.compiler, scope.metric("task_success")
+        steps = {
+            "started": "true",
+            "completed": "status NOT IN ('started', 'error', 'timeout')",
+            "accepted": f"status NOT IN {FAILED.statuses}",
+            "right_status": compiler.holds(right_status(scope.plan.success)),
+            "task_success": compiler.holds(success.value),
+            "unscored": f"{compiler.number(success.value)} IS NULL",
+        }
+        counted = {name: f"{scope.settled} AND {test}" for name, test in steps.items()}
+        counted["waiting"] = f"NOT {scope.settled}"
+        counted |= {f"heard {feed}": compiler.heard(success, feed) for feed in success.feeds}
+        self._terms = {name: f"toUInt8({test})" for name, test in counted.items()}
+        for name in (*ABSTENTIONS, *_STAGE_METRICS):
+            self._terms[name] = f"ifNull({compiler.number(scope.metric(name).value)}, nan)"
+        self.columns = {f"funnel {name}": sql for name, sql in self._terms.items()}
+        self.columns["ended"] = f"toBool({scope.ended})"
+        self._scope = scope
+        self._sums = {arm: defaultdict[str, float](float) for arm in scope.plan.arm_names}
+
+    def add(self, requests: pa.RecordBatch) -> None:
+        arm, ended = np.asarray(requests["arm_index"]), np.asarray(requests["ended"])
+        for name in self._terms:
+            values = np.asarray(requests[f"funnel {name}"])
+            known = ended & ~np.isnan(values) if values.dtype.kind == "f" else values > 0
+            for index, sums in enumerate(self._sums.values()):
+                its = values[known & (arm == index)]
+                sums[name] += float(its.sum())
+                sums[f"n {name}"] += len(its)
+
+    def funnels(self) -> dict[str, Funnel]:
+        feeds, sums = self._scope.metric("task_success").feeds, self._sums
+        heard = all(any(its[f"heard {feed}"] for its in sums.values()) for feed in feeds)
+        return {arm: _funnel(its, heard) for arm, its in sums.items()}
+
+    def abstentions(self) -> dict[str, Abstentions]:
+        return {arm: _abstentions(sums) for arm, sums in self._sums.items()}
+
+    def stage_metrics(self) -> list[StageMetric]:
+        metrics = (
+            StageMetric(
+                metric=name,
+                scale=self._scope.metric(name).scale,
+                arms={arm: observed(s[f"n {name}"], s[name]) for arm, s in self._sums.items()},
+            )
+            for name in _STAGE_METRICS
         )
-        for name in _STAGE_METRICS
-    ]
-    return (
-        {arm: _funnel(sums[arm], heard) for arm in arms},
-        {arm: _abstentions(sums[arm]) for arm in arms},
-        [metric for metric in metrics if any(side.n for side in metric.arms.values())],
-    )
+        return [metric for metric in metrics if any(side.n for side in metric.arms.values())]
 
 
 def observed(n: float, total: float) -> Observed:
     return Observed(n=int(n), value=total / n if n else None)
-
-
-def _aggregates(scope: Scope) -> dict[str, str]:
-    compiler, success = scope.compiler, scope.metric("task_success")
-    succeeded = compiler.number(success.value)
-    steps = {
-        "started": "true",
-        "completed": "status NOT IN ('started', 'error', 'timeout')",
-        "accepted": f"status NOT IN {FAILED.statuses}",
-        "right_status": compiler.holds(right_status(scope.plan.success)),
-        "task_success": compiler.holds(success.value),
-        "unscored": f"{succeeded} IS NULL",
-    }
-    aggregates = {name: f"countIf({scope.settled} AND {test})" for name, test in steps.items()}
-    aggregates["waiting"] = f"countIf(NOT {scope.settled})"
-    for name in (*ABSTENTIONS, *_STAGE_METRICS):
-        value = compiler.number(scope.metric(name).value)
-        alias = f"value_{len(aggregates)}"
-        aggregates[name] = f"sumIf(({value} AS {alias}), {scope.ended})"
-        aggregates[f"n {name}"] = f"countIf({alias}, {scope.ended})"
-    return aggregates
 
 
 def _funnel(sums: dict[str, float], heard: bool) -> Funnel:

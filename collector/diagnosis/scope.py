@@ -1,15 +1,17 @@
-"""One experiment's requests as of one moment, for queries whose results add up."""
+"""One experiment's requests as of one moment. Folding them is the cost, so readers share a pass."""
 
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol
+
+import pyarrow as pa
 
 from stopline.analysis.diagnosis.period import Period
-from stopline.analysis.diagnosis.stage_growth import GROUPS, Tally
 from stopline.analysis.plan.metrics import Metric
 from stopline.analysis.rollout import Rollout
 from stopline.collector.requests import chunks
 from stopline.collector.requests.fold_sql import (
-    UNIT_COLUMNS,
+    ARM_INDEX,
     events_of,
     plan_parameters,
     requests_sql,
@@ -18,10 +20,23 @@ from stopline.collector.requests.fold_sql import (
 from stopline.collector.requests.metric_sql import Compiler, with_missing
 from stopline.collector.store.client import Store
 
+_CHUNKS_AT_ONCE = 2  # the engine gives a query of this size one thread
+# Evaluating a branch for some rows only copies their lists, and shares no work between metrics.
+_EAGER = "SETTINGS short_circuit_function_evaluation = 'disable'"
+
+
+class Reader(Protocol):
+    @property
+    def columns(self) -> Mapping[str, str]:
+        """SQL over folded requests, by a name that means the same to every reader."""
+
+    def add(self, requests: pa.RecordBatch) -> None:
+        """Each request comes once, with those columns and `arm_index`."""
+
 
 class Scope:
     def __init__(self, store: Store, rollout: Rollout, period: Period) -> None:
-        self.store, self.rollout, self.plan = store, rollout, rollout.plan
+        self.store, self.rollout, self.plan, self.period = store, rollout, rollout.plan, period
         self.compiler = Compiler()
         self._as_of = round(period.as_of * 1e6)
         self._events, self._requests = within(period)
@@ -53,47 +68,50 @@ class Scope:
         heard = self.compiler.heard(self.metric("task_success"), feed)
         return not any(self.rows("SELECT 1", f"WHERE {heard} LIMIT 1"))
 
-    def tallies(self, stages: str, kept: str) -> Iterator[Tally]:
-        """`stages` is each request's array of (stage, amount), and `kept` a test of requests."""
-        starts = [round(start * 1e6) for start in self.rollout.step_starts[1:]]
-        rows = self.rows(
-            f"""SELECT part.1, indexOf({{arms:Array(String)}}, arm) - 1,
-                arrayCount(start -> start <= time, CAST({starts}, 'Array(Int64)')),
-                indexOf({{strata:Array(String)}}, difficulty),
-                cityHash64({UNIT_COLUMNS[self.plan.unit]}) % {GROUPS},
-                count(), sum(part.2), sum(part.2 * part.2)""",
-            f"""ARRAY JOIN arrayPushBack(arrayFilter(p -> p.1 != '', {stages}), ('', 0.0)) AS part
-            WHERE {kept} GROUP BY 1, 2, 3, 4, 5""",
-        )
-        return map(Tally._make, rows)
-
     def folded(self, events: str, *, targeted: bool) -> str:
         """A query for the requests that those events are about, as the period has them."""
         return with_missing(requests_sql(f"{events} AND {self._events}", targeted=targeted))
 
+    def read(self, *readers: Reader, targeted: bool = False, with_event: str | None = None) -> None:
+        """One pass, a chunk at a time to bound memory. Raises StoreError."""
+        columns = {name: sql for reader in readers for name, sql in reader.columns.items()}
+        select = ", ".join([ARM_INDEX, *(f"{sql} AS `{name}`" for name, sql in columns.items())])
+
+        def ask(requests: str) -> pa.Table:
+            sql = f"SELECT {select} FROM ({requests}) {_EAGER}"
+            return self.store.arrow(sql, **self._parameters)
+
+        with ThreadPoolExecutor(_CHUNKS_AT_ONCE, "report") as threads:
+            for table in threads.map(ask, self._chunked(targeted, with_event)):
+                for batch in table.combine_chunks().to_batches():
+                    for reader in readers:
+                        reader.add(batch)
+
     def rows(
         self, select: str, rest: str = "", *, targeted: bool = False, with_event: str | None = None
     ) -> Iterator[Sequence[Any]]:
-        """Runs `select FROM requests rest` over a chunk of them at a time, to bound memory.
+        """Runs `select FROM requests rest` over each chunk, as its rows are wanted."""
+        for requests in self._chunked(targeted, with_event):
+            yield from self.query(f"{select} FROM ({requests}) {rest}")
 
-        `with_event` leaves out the requests that have no event which meets it.
-        """
+    def query(self, sql: str) -> Sequence[Sequence[Any]]:
+        return self.store.rows(sql, **self._parameters)
+
+    def _chunked(self, targeted: bool, with_event: str | None) -> Iterator[str]:
+        """`with_event` leaves out the requests that have no event which meets it."""
+        if with_event and not self.store.rows(f"SELECT 1 FROM events WHERE {with_event} LIMIT 1"):
+            return
         for chunk in self._chunks:
             some = chunk.requests
             if with_event:
                 theirs = f"request_hash IN ({some})"
                 some = f"SELECT request_hash FROM events PREWHERE {theirs} WHERE {with_event}"
-            requests = f"""
+            yield f"""
                 {self.folded(events_of(some), targeted=targeted)}
                 WHERE {chunk.alone} AND NOT is_excluded
                     AND has({{arms:Array(String)}}, arm) AND {self._requests}"""
-            yield from self.query(f"{select} FROM ({requests}) {rest}")
 
-    def query(self, sql: str) -> Sequence[Sequence[Any]]:
-        return self.store.rows(
-            sql,
-            arms=list(self.plan.arm_names),
-            strata=list(self.plan.strata),
-            **plan_parameters(self.plan),
-            **self.compiler.parameters,
-        )
+    @property
+    def _parameters(self) -> dict[str, object]:
+        names = {"arms": list(self.plan.arm_names), "strata": list(self.plan.strata)}
+        return {**names, **plan_parameters(self.plan), **self.compiler.parameters}

@@ -3,6 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
 from stopline.analysis.diagnosis.model import Agreement, Rater, ScoreCoverage
 from stopline.analysis.diagnosis.rater_agreement import JUDGE, agreement
 from stopline.collector.diagnosis.funnel import observed
@@ -28,43 +32,59 @@ _RATINGS = f"""arrayConcat(
 )"""
 
 
-def read_coverage(scope: Scope) -> tuple[list[ScoreCoverage], int]:
-    """The most used scores, each with its busiest raters, and how many scores there are."""
-    requests: Counter[tuple[str, str]] = Counter()
-    totals: dict[tuple[str, str], float] = defaultdict(float)
-    given: dict[str, Counter[tuple[str, str, bool]]] = defaultdict(Counter)
-    sums: dict[tuple[str, str, str], float] = defaultdict(float)
-    # A request's score is the mean over its raters, so each of its k ratings weighs 1/k.
-    for name, arm, rater, version, judge, scores, total, weight, weighted in scope.rows(
-        f"""WITH {_RATINGS} AS ratings, 1 / arrayCount(other -> other.1 = r.1, ratings) AS weight
-        SELECT r.1, arm, r.2, r.3, match(r.2, {scope.compiler.text(JUDGE)}) AS judge,
-            count(), sum(r.4), sum(weight), sum(weight * r.4)""",
-        "ARRAY JOIN ratings AS r GROUP BY r.1, arm, r.2, r.3",
-        with_event=_SCORED,
-    ):
-        requests[name, arm] += weight
-        totals[name, arm] += weighted
-        given[name][rater, version, bool(judge)] += scores
-        sums[name, rater, version] += total
-    names = sorted(given, key=lambda name: (-given[name].total(), name))[:MOST_SCORES]
-    coverage = [
-        ScoreCoverage(
+class CoverageReader:
+    def __init__(self, scope: Scope) -> None:
+        judge = f"match(r.2, {scope.compiler.text(JUDGE)})"
+        self.columns = {"ratings": f"arrayMap(r -> (r.1, r.2, r.3, {judge}, r.4), {_RATINGS})"}
+        self._arms = scope.plan.arm_names
+        self._requests: dict[tuple[str, int], float] = defaultdict(float)
+        self._totals: dict[tuple[str, int], float] = defaultdict(float)
+        self._given: dict[str, Counter[tuple[str, str, bool]]] = defaultdict(Counter)
+        self._sums: dict[tuple[str, str, str], float] = defaultdict(float)
+
+    def add(self, requests: pa.RecordBatch) -> None:
+        rows = np.asarray(pc.list_parent_indices(requests["ratings"]))
+        *keys, value = requests["ratings"].flatten().flatten()
+        # A request's score is the mean over its raters, so each of its k ratings weighs 1/k.
+        score = np.asarray(keys[0].dictionary_encode().indices, np.int64) * len(requests) + rows
+        _, which, raters = np.unique(score, return_inverse=True, return_counts=True)
+        weight = 1 / raters[which]
+        by = ["name", "rater", "version", "judge", "arm"]
+        terms = {"n": np.ones(len(rows)), "y": value, "w": weight, "wy": weight * np.asarray(value)}
+        ratings = dict(zip(by, [*keys, requests["arm_index"].take(rows)], strict=True)) | terms
+        grouped = pa.table(ratings).group_by(by, use_threads=False)
+        for row in grouped.aggregate([(term, "sum") for term in terms]).to_pylist():
+            name, rater, version, judge, arm = map(row.get, by)
+            self._requests[name, arm] += row["w_sum"]
+            self._totals[name, arm] += row["wy_sum"]
+            self._given[name][rater, version, bool(judge)] += round(row["n_sum"])
+            self._sums[name, rater, version] += row["y_sum"]
+
+    @property
+    def total(self) -> int:
+        return len(self._given)
+
+    def most_used(self) -> list[ScoreCoverage]:
+        given = self._given
+        names = sorted(given, key=lambda name: (-given[name].total(), name))[:MOST_SCORES]
+        return list(map(self._coverage, sorted(names)))
+
+    def _coverage(self, name: str) -> ScoreCoverage:
+        busiest = Counter(dict(sorted(self._given[name].items()))).most_common(MOST_RATERS)
+        return ScoreCoverage(
             name=name,
             arms={
-                arm: observed(round(requests[name, arm]), totals[name, arm])
-                for arm in scope.plan.arm_names
+                arm: observed(round(self._requests[name, index]), self._totals[name, index])
+                for index, arm in enumerate(self._arms)
             },
             raters=[
-                Rater(rater=who, version=v, judge=judge, scores=n, mean=sums[name, who, v] / n)
-                for (who, v, judge), n in Counter(dict(sorted(given[name].items()))).most_common(
-                    MOST_RATERS
+                Rater(
+                    rater=who, version=v, judge=judge, scores=n, mean=self._sums[name, who, v] / n
                 )
+                for (who, v, judge), n in busiest
             ],
-            total_raters=len(given[name]),
+            total_raters=len(self._given[name]),
         )
-        for name in sorted(names)
-    ]
-    return coverage, len(given)
 
 
 def read_agreement(scope: Scope, coverage: Sequence[ScoreCoverage]) -> list[Agreement]:

@@ -39,7 +39,7 @@ class MappedArray:
             missing = int(size * (1 + _SPARE)) * width - self.items.nbytes
             with tempfile.TemporaryFile() as file:
                 file.writelines(window.view(np.uint8).data for _, window in self.windows())
-                # Written in full, because a mapped write to a hole in a full disk kills the process.
+                # Written in full, as a mapped write to a hole in a full disk kills the process.
                 file.writelines([_BLOCK] * (missing // len(_BLOCK) + 1))
                 file.flush()
                 memory = np.asarray(_Mapping(file.fileno(), file.tell()))

@@ -18,6 +18,8 @@ NOT_SENT = "['']"
 
 IS_EXCLUDED = "user IN {excluded_users:Array(String)} OR org IN {excluded_orgs:Array(String)}"
 
+ARM_INDEX = "toInt8(indexOf({arms:Array(String)}, arm) - 1) AS arm_index"
+
 UNIT_COLUMNS = {"user": "user", "org": "org", "request": "request_id"}
 
 _LABELLED = ("expected", "expected_status")

@@ -1,19 +1,29 @@
 """How long each stage took in each arm. It describes; only a plan's own rules decide."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, get_args
 
-from stopline.analysis.diagnosis.period import Period
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
 from stopline.analysis.diagnosis.stage_growth import busiest
 from stopline.analysis.plan.metrics import FailedStatus
 from stopline.analysis.plan.model import Plan
-from stopline.collector.requests.fold_sql import plan_parameters, requests_sql, within
+from stopline.analysis.stats.facts import Floats, Ints
+from stopline.collector.requests.fold_sql import ARM_INDEX, plan_parameters, requests_sql
 from stopline.collector.store.client import Store
 
 QUANTILES = (0.5, 0.95, 0.99)
 SAMPLED_REQUESTS = 20_000
+LATENCY_COLUMNS = {
+    "stage_ms": "CAST(latency_ms, 'Array(Tuple(String, Nullable(Float64)))')",
+    "failed": f"toBool(status IN {get_args(FailedStatus)})",
+    "finished": f"toBool(status NOT IN {('started', *get_args(FailedStatus))})",
+}
 
 
 @dataclass(frozen=True)
@@ -34,12 +44,47 @@ class Latencies:
     """`stages` holds the busiest of them."""
 
 
-def read_stage_latency(store: Store, plan: Plan, period: Period | None = None) -> Latencies:
-    """Each finished request once, in the arm that served it. Raises StoreError."""
-    events, kept = within(period) if period else ("true", "true")
-    # A latency needs no other event.
-    requests = requests_sql(f"type = 'request' AND {events}", unbounded=True)
-    return _read(store, plan, f"SELECT * FROM ({requests}) WHERE {kept}", [1] * len(plan.arms))
+class LatencyReader:
+    """Each finished request once, in the arm that served it."""
+
+    columns = LATENCY_COLUMNS
+
+    def __init__(self, plan: Plan) -> None:
+        self._arms = plan.arm_names
+        self._failed = np.zeros(len(self._arms), np.int64)
+        self._ms: dict[str, list[tuple[NDArray[np.int8], Floats]]] = defaultdict(list)
+        """By stage, with the arm of each."""
+
+    def add(self, requests: pa.RecordBatch) -> None:
+        arm, (rows, stages, ms) = np.asarray(requests["arm_index"]), timed_stages(requests)
+        self._failed += np.bincount(arm[np.asarray(requests["failed"])], minlength=len(self._arms))
+        named = stages.dictionary_encode()
+        codes = np.asarray(named.indices)
+        by_stage = np.split(codes.argsort(kind="stable"), np.bincount(codes).cumsum())
+        for stage, its in zip(named.dictionary.to_pylist(), by_stage, strict=False):
+            self._ms[stage].append((arm[rows[its]], ms[its]))
+
+    def latencies(self, strides: Sequence[int] | None = None) -> Latencies:
+        """`strides` say, by arm, how many requests each one that was read stands for."""
+        each = np.array(strides or [1] * len(self._arms))
+        counts = {s: sum(each[arm].sum() for arm, _ in parts) for s, parts in self._ms.items()}
+        stages = []
+        for stage in busiest(Counter(counts)):
+            arm, ms = map(np.concatenate, zip(*self._ms[stage], strict=True))
+            for index, name in enumerate(self._arms):
+                if len(its := ms[arm == index]):
+                    found = dict(zip(QUANTILES, np.quantile(its, QUANTILES).tolist(), strict=True))
+                    stages.append(StageLatency(name, stage, len(its) * int(each[index]), found))
+        failed = dict(zip(self._arms, (self._failed * each).tolist(), strict=True))
+        return Latencies(stages, failed, len(counts))
+
+
+def timed_stages(requests: pa.RecordBatch) -> tuple[Ints, pa.Array, Floats]:
+    """Of those that finished and did not fail, each stage's row, name and milliseconds."""
+    rows = np.asarray(pc.list_parent_indices(requests["stage_ms"]))
+    stages, ms = requests["stage_ms"].flatten().flatten()
+    kept = np.asarray(requests["finished"])[rows] & np.asarray(ms.is_valid())
+    return rows[kept], stages.filter(kept), np.asarray(ms.filter(kept), np.float64)
 
 
 class RecentLatencies:
@@ -83,39 +128,15 @@ def _read_recent(
     strides = [1 + lines.get(name, 0) // SAMPLED_REQUESTS for name in plan.arm_names]
     drawn = f"{arm} > 0 AND request_hash % greatest({strides}[{arm}], 1) = 0"
     sample = f"SELECT request_hash FROM events WHERE {recent} AND {drawn}"
-    return _read(store, plan, requests_sql(f"{recent} AND request_hash IN ({sample})"), strides)
-
-
-def _read(store: Store, plan: Plan, requests: str, strides: list[int]) -> Latencies:
-    stride = dict(zip(plan.arm_names, strides, strict=True))
-    rows = store.rows(
-        f"""
-        SELECT arm, stage.1, count(), quantilesExactInclusive{QUANTILES}(assumeNotNull(stage.2))
-        FROM ({requests})
-        -- No stage has the empty name, so failures are counted under it in the same pass.
-        ARRAY JOIN if(
-            status IN {get_args(FailedStatus)},
-            [('', toNullable(0.0))],
-            CAST(latency_ms, 'Array(Tuple(String, Nullable(Float64)))')
-        ) AS stage
-        WHERE status != 'started' AND stage.2 IS NOT NULL AND arm IN {{arms:Array(String)}}
-            AND NOT is_excluded
-        GROUP BY arm, stage.1
-        """,
+    columns = ", ".join(f"{sql} AS {name}" for name, sql in LATENCY_COLUMNS.items())
+    requests = store.arrow(
+        f"""SELECT {ARM_INDEX}, {columns}
+        FROM ({requests_sql(f"{recent} AND request_hash IN ({sample})")})
+        WHERE arm IN {{arms:Array(String)}} AND NOT is_excluded""",
         arms=list(plan.arm_names),
         **plan_parameters(plan),
     )
-    failed = dict.fromkeys(plan.arm_names, 0)
-    failed |= {arm: n * stride[arm] for arm, stage, n, _ in rows if not stage}
-    stages = [
-        StageLatency(arm, stage, n * stride[arm], dict(zip(QUANTILES, quantiles, strict=True)))
-        for arm, stage, n, quantiles in rows
-        if stage
-    ]
-    counts: Counter[str] = Counter()
-    for row in stages:
-        counts[row.stage] += row.n
-    places = {stage: place for place, stage in enumerate(busiest(counts))}
-    kept = [row for row in stages if row.stage in places]
-    kept.sort(key=lambda row: (places[row.stage], plan.arm_names.index(row.arm)))
-    return Latencies(kept, failed, len(counts))
+    reader = LatencyReader(plan)
+    for batch in requests.to_batches():
+        reader.add(batch)
+    return reader.latencies(strides)

@@ -175,18 +175,19 @@ def ranks(name: ex.DocumentList) -> str:
 
 
 def _overlap(overlap: ex.Overlap) -> str:
+    """Most measures follow from the same ranks, which the engine then works out once."""
     found, wanted = documents(overlap.found), f"arrayDistinct({documents(overlap.wanted)})"
-    if overlap.k is not None:
-        found = f"arraySlice({found}, 1, {overlap.k})"
-    is_wanted = f"f -> arrayExists(w -> {_SAME_DOCUMENT}, {wanted})"
-    is_found = f"w -> arrayExists(f -> {_SAME_DOCUMENT}, {found})"
-    first_rank = f"arrayFirstIndex({is_wanted}, {found})"
+    if overlap.measure == "precision":
+        first = found if overlap.k is None else f"arraySlice({found}, 1, {overlap.k})"
+        is_wanted = f"f -> arrayExists(w -> {_SAME_DOCUMENT}, {wanted})"
+        return f"arrayCount({is_wanted}, {first}) / {overlap.k or f'length({found})'}"
+    its_ranks = f"arrayMap(w -> arrayFirstIndex(f -> {_SAME_DOCUMENT}, {found}), {wanted})"
+    is_found = "r -> r > 0" if overlap.k is None else f"r -> r BETWEEN 1 AND {overlap.k}"
     return {
-        "any": f"arrayExists({is_wanted}, {found})",
-        "all": f"arrayAll({is_found}, {wanted})",
-        "recall": f"arrayCount({is_found}, {wanted}) / length({wanted})",
-        "precision": f"arrayCount({is_wanted}, {found}) / {overlap.k or f'length({found})'}",
-        "reciprocal_rank": f"if({first_rank} = 0, 0, 1 / {first_rank})",
+        "any": f"arrayExists({is_found}, {its_ranks})",
+        "all": f"arrayAll({is_found}, {its_ranks})",
+        "recall": f"arrayCount({is_found}, {its_ranks}) / length({wanted})",
+        "reciprocal_rank": f"arrayMax(r -> 1 / r, arrayFilter({is_found}, {its_ranks}))",
     }[overlap.measure]
 
 

@@ -6,7 +6,7 @@ from stopline.analysis.decision.segments import Segments, break_down
 from stopline.analysis.diagnosis.period import period_of_look
 from stopline.collector.diagnosis.diagnose import diagnose
 from stopline.collector.requests.attributes import read_attributes
-from stopline.collector.requests.latency import read_stage_latency
+from stopline.collector.requests.latency import LatencyReader
 from stopline.collector.store.client import Store
 from stopline.dashboards.document.formats import Format, Lang
 from stopline.dashboards.document.language import Language, language
@@ -27,10 +27,12 @@ def gather(store: Store, judged: Judgement, source: Source) -> ReportData:
     """Blocks, and raises StoreError. Events that arrived after the look are left out."""
     verdict, rollout = judged.verdict, judged.rollout
     period = period_of_look(rollout, verdict, judged.seen.arrived)
+    history, stages = replay(judged), LatencyReader(rollout.plan)
+    diagnosis = diagnose(store, rollout, judged.findings, period, stages, limit=LISTED)
     details = Details(
-        history=replay(judged),
-        latencies=read_stage_latency(store, rollout.plan, period),
-        diagnosis=diagnose(store, rollout, judged.findings, period, limit=LISTED),
+        history=history,
+        latencies=stages.latencies(),
+        diagnosis=diagnosis,
         versions=_versions(judged),
         segments=_segments(store, judged),
     )

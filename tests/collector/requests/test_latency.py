@@ -5,11 +5,13 @@ import pytest
 
 from stopline.analysis.diagnosis.period import Period
 from stopline.analysis.diagnosis.stage_growth import MOST_STAGES
+from stopline.analysis.rollout import Rollout
+from stopline.collector.diagnosis.scope import Scope
 from stopline.collector.requests import latency
 from stopline.collector.requests.latency import (
     QUANTILES,
+    LatencyReader,
     RecentLatencies,
-    read_stage_latency,
 )
 from stopline.service.offline import analyze
 from tests.support.events import T0, lines, plan, request
@@ -90,6 +92,13 @@ def test_a_sender_that_invents_stages_cannot_flood_the_result(store):
     assert len(stages) == MOST_STAGES
     assert read_stage_latency(store, PLAN).total_stages == 52
     assert (stages[0], stages[-1]) == ("total", "zeta")
+
+
+def read_stage_latency(store, plan, period=None):
+    Scope(store, Rollout(plan, (T0,)), period or Period(T0 + 3_600)).read(
+        read := LatencyReader(plan)
+    )
+    return read.latencies()
 
 
 def read_recent_latency(store, plan, arrived_since):

@@ -25,7 +25,7 @@ def test_a_replayed_moment_is_what_the_verdict_said_then(story):
     then = story.ask(2_500).judged().verdict
     judged = story.do("advance", then_hours=0.1).ask(1_000).judged()
     for verdict in (then, judged.verdict):
-        evidence = evidence_at(judged, verdict.as_of.timestamp() - 1e-3)
+        (evidence,) = evidence_at(judged, story.plan.metric, [verdict.as_of.timestamp() - 1e-3])
         success, latency = (sample(evidence, rule, "candidate") for rule in story.plan.metric)
         assert success[1:] == figures(row(verdict))
         assert latency[1:] == figures(row(verdict, "latency.total").exceedance)
@@ -48,13 +48,9 @@ def test_a_halted_experiment_s_chart_does_not_flatten_as_days_pass(story):
 
 
 def test_a_large_experiment_gets_fewer_moments(story, monkeypatch):
-    judged, read, summarize = story.ask(1_500).judged(), [], history.summarize_all
-
-    def counting(plan, parts, *rest):
-        read.extend(map(len, parts := list(parts)))
-        return summarize(plan, parts, *rest)
-
-    monkeypatch.setattr(history, "summarize_all", counting)
+    judged = story.ask(1_500).judged()
     monkeypatch.setattr(history, "REPLAYED_REQUESTS", 5 * len(judged.facts))
-    replay(judged)
+    read = [
+        (judged.facts.time <= each.time).sum() for each in replay(judged).tracks[0].samples[:-1]
+    ]
     assert 4 * len(judged.facts) < sum(read) <= 5 * len(judged.facts)
