@@ -9,7 +9,7 @@ import numpy as np
 from stopline.analysis.plan.model import Plan, Rule
 from stopline.analysis.stats.facts import Facts
 from stopline.analysis.stats.observation import Observation
-from stopline.analysis.stats.series import Traffic, series_for
+from stopline.analysis.stats.series import Traffic, Values, series_for
 from stopline.analysis.stats.series_sums import Needed, moments_of, series_terms, usual_weighting
 from stopline.analysis.stats.summary import are_mature, by_arm_and_step, combine, lay_out
 
@@ -19,6 +19,7 @@ def as_it_was(
 ) -> list[Observation]:
     """Each has the requests begun by its time, and serves these rules' estimates only."""
     series = [Traffic(), *filter(None, (series_for(plan, rule, seen.thresholds) for rule in rules))]
+    series += (Values(rule.name) for rule in rules if not rule.counts_slow)
     needed: Needed = {each: {usual_weighting(plan)} for each in series}
     sums: dict[float, dict[str, Any]] = {}
     for part in facts.by_units():

@@ -22,7 +22,8 @@ from stopline.collector.store.client import Store
 
 _CHUNKS_AT_ONCE = 2  # the engine gives a query of this size one thread
 # Evaluating a branch for some rows only copies their lists, and shares no work between metrics.
-_EAGER = "SETTINGS short_circuit_function_evaluation = 'disable'"
+# Small blocks keep those lists in the processor's cache.
+_EAGER = "SETTINGS short_circuit_function_evaluation = 'disable', max_block_size = 4096"
 
 
 class Reader(Protocol):

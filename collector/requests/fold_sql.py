@@ -22,6 +22,7 @@ ARM_INDEX = "toInt8(indexOf({arms:Array(String)}, arm) - 1) AS arm_index"
 
 UNIT_COLUMNS = {"user": "user", "org": "org", "request": "request_id"}
 
+_NOT_UTF8 = r"'\xff'"
 _LABELLED = ("expected", "expected_status")
 # Two levels give 256 small blocks, each paying for every expression. Only they can spill to disk.
 _ONE_LEVEL = "SETTINGS group_by_two_level_threshold = 0, group_by_two_level_threshold_bytes = 0"
@@ -115,7 +116,7 @@ def requests_sql(
                 ) AS is_new_ticket
         SELECT
             e.request_hash AS request_hash,
-            {", ".join(map(_winning, FIELDS["request"].values()))},
+            {", ".join(_winning(field, grouped) for field in FIELDS["request"].values())},
             argMaxIf(stamp, precedence, is_request AND (stamp != '' OR is_traced)) AS arm,
             countIf(is_label AND e.expected != {NOT_SENT}) AS list_labels,
             argMaxIf(e.expected, (e.time, e.digest), is_label AND e.expected != {NOT_SENT})
@@ -152,9 +153,13 @@ def requests_sql(
     )"""
 
 
-def _winning(field: Field) -> str:
+def _winning(field: Field, grouped: bool) -> str:
     """The field as the request's winning version has it. A label may replace the request's own."""
     alias = f"own_{field.name}" if field.name in _LABELLED else field.name
+    if field.shape == "list" and grouped:  # as one text, it takes a fraction of the memory
+        text = f"arrayStringConcat(arrayPushFront(e.{field.name}, ''), {_NOT_UTF8})"
+        winning = f"argMaxIf({text}, precedence, is_request)"
+        return f"arrayPopFront(splitByChar({_NOT_UTF8}, {winning})) AS {alias}"
     if field.shape in ("list", "map"):  # for these, this is twice as fast as argMax
         return f"groupArrayIf(e.{field.name}, is_request)[winner] AS {alias}"
     return f"argMaxIf(e.{field.name}, precedence, is_request) AS {alias}"
