@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from stopline.analysis.stats.facts import Floats, Ints
+from stopline.analysis.stats.facts import Floats, Ints, Mask
 from stopline.analysis.stats.moments import Layout
 from stopline.analysis.stats.openings import timeline
 
@@ -35,15 +35,29 @@ def count_returns(layout: Layout, time: Floats, step_starts: Sequence[float]) ->
     """Of opening questions: by arm, step, their number within the unit's step, how far into the
     step they came, and whether the unit has asked another."""
     arms, steps, _ = layout.shape
-    order = timeline(layout.unit, time).argsort()
+    order, nth, has_next = _in_turn(layout, time)
     step, arm = layout.step[order], layout.arm[order]
-    run, places = layout.unit[order] * steps + step, np.arange(len(order))
-    has_next = np.append(run[1:] == run[:-1], False)[: len(run)]
-    nth = places - np.maximum.accumulate(places * ~np.roll(has_next, 1))
     age = _age(time[order] - np.asarray(step_starts)[step]).astype(np.int64).clip(0, _AGES - 1)
     kept, shape = nth < MOST_QUESTIONS, (arms, steps, MOST_QUESTIONS, _AGES, 2)
     slots = np.ravel_multi_index([each[kept] for each in (arm, step, nth, age, has_next)], shape)
     return np.bincount(slots, minlength=math.prod(shape)).reshape(shape)
+
+
+def beginnings_end(layout: Layout, time: Floats) -> Floats:
+    """By unit and step, a time after which no opening question changes `count_returns`."""
+    order, nth, _ = _in_turn(layout, time)
+    last = order[nth == MOST_QUESTIONS]
+    ends = np.full((len(layout.arm_of_unit), layout.shape[1]), np.inf)
+    ends[layout.unit[last], layout.step[last]] = time[last] + 0.002  # the order is by milliseconds
+    return ends
+
+
+def _in_turn(layout: Layout, time: Floats) -> tuple[Ints, Ints, Mask]:
+    """Their order by unit and time, and in it each one's number in its step, and if one follows."""
+    order = timeline(layout.unit, time).argsort()
+    run, places = (layout.unit * layout.shape[1] + layout.step)[order], np.arange(len(order))
+    has_next = np.append(run[1:] == run[:-1], False)[: len(run)]
+    return order, places - np.maximum.accumulate(places * ~np.roll(has_next, 1)), has_next
 
 
 def leaving_in(returns: Ints, arm: int, lengths: Floats, margin: float) -> Leaving | None:

@@ -11,7 +11,11 @@ _TIME_BITS = 42
 
 def timeline(unit: Ints, time: Floats) -> Ints:
     """Keys that sort requests by unit and then by time. Within a unit they count milliseconds."""
-    return np.asarray((unit << _TIME_BITS) + (time * 1_000).astype(np.int64))
+    return np.asarray((unit << _TIME_BITS) + milliseconds(time))
+
+
+def milliseconds(time: Floats) -> Ints:
+    return (time * 1_000).astype(np.int64)
 
 
 def are_openings(facts: Facts, unit: Ints) -> Mask:

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import fields
+from functools import partial
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from stopline.analysis.stats.facts import Facts, part_of_units, parts_for
+from stopline.analysis.stats.facts import Facts, Mask, part_of_units, parts_for
 from stopline.collector.facts.mapped_array import MappedArray
 from stopline.collector.facts.row_index import KEY_BITS, Keys, RowIndex, Rows, high_bits
 
@@ -15,6 +18,17 @@ Hashes = NDArray[np.uint64]
 
 _COLUMNS = [field.name for field in fields(Facts)]
 _ROWS_INDEXED_AT_ONCE = 1 << 20
+
+_Key = Callable[[Callable[[str], NDArray[Any]]], Keys]
+"""Of some rows, given a way to their columns."""
+_KEYS: dict[str, _Key] = {
+    "request": lambda of: high_bits(of("request")),
+    # No sum groups the requests that do not count, and a load test may have millions.
+    "unit": lambda of: high_bits(np.where(of("arm") >= 0, of("unit"), of("request"))),
+    "session": lambda of: high_bits(of("session")),
+    "time": lambda of: _second(of("time")),
+    "reask": lambda of: _second(np.nan_to_num(of("time") + of("reask_seconds"))),
+}
 
 
 class FactCache:
@@ -25,8 +39,7 @@ class FactCache:
         shapes = [(n, c.dtype, c.shape[1:]) for n, c in zip(_COLUMNS, first.columns, strict=True)]
         shapes.sort(key=lambda shape: -shape[1].itemsize)
         self._records = MappedArray(np.dtype(shapes, align=True))
-        keys = dict.fromkeys(("request", "unit", "session"), high_bits) | {"time": _second}
-        self._lookups = {name: _Lookup(self._records, name, keys[name]) for name in keys}
+        self._lookups = {name: _Lookup(self._records, key) for name, key in _KEYS.items()}
         self.extend(first)
 
     def __len__(self) -> int:
@@ -65,22 +78,28 @@ class FactCache:
             yield _copied(np.concatenate(found))
 
     def of_units(self, units: Hashes) -> Rows:
-        """All the rows of these units, and now and then all those of another."""
-        return self._lookups["unit"].near(units)
+        """Those that count."""
+        rows, view = self._lookups["unit"].near(units), self.view
+        return rows[is_among(view.unit[rows], units) & (view.arm[rows] >= 0)]
 
     def of_requests(self, requests: Hashes) -> Rows:
         rows = self._lookups["request"].near(requests)
-        return rows[np.isin(self.view.request[rows], requests)]
+        return rows[is_among(self.view.request[rows], requests)]
 
     def of_sessions(self, sessions: Hashes) -> Rows:
         rows = self._lookups["session"].near(sessions)
-        return rows[np.isin(self.view.session[rows], sessions)]
+        return rows[is_among(self.view.session[rows], sessions)]
 
     def between(self, after: float, until: float) -> Rows:
         first, last = _second(np.array([[after], [until]]))
         rows = self._lookups["time"].within(first, last)
         times = self.view.time[rows]
         return rows[(times > after) & (times <= until)]
+
+    def reasked_since(self, time: float) -> Rows:
+        """The requests that were asked again from about then on, none of them left out."""
+        first, last = _second(np.array([[max(time - 1, 1)], [np.inf]]))
+        return self._lookups["reask"].within(first, last)
 
     def put(self, fresh: Facts) -> Facts:
         """Gives the facts that it replaced."""
@@ -90,8 +109,9 @@ class FactCache:
         replacements = self._packed(fresh[: len(rows)])
         self.extend(fresh[len(rows) :])
         self._records.items[rows] = replacements
-        for name, lookup in self._lookups.items():
-            lookup.moved(rows[getattr(stale, name) != replacements[name]])
+        for name, key in _KEYS.items():
+            moved = key(partial(getattr, stale)) != key(replacements.__getitem__)
+            self._lookups[name].moved(rows[moved])
         return stale
 
     def extend(self, new: Facts) -> None:
@@ -99,6 +119,15 @@ class FactCache:
         records, known = self._packed(new), len(self)
         self._records.resize(known + len(new))
         self._records.items[known:] = records
+
+    def dump(self) -> Iterator[memoryview]:
+        """Its bytes, a stretch at a time."""
+        return (window.view(np.uint8).data for _, window in self._records.windows())
+
+    def make_room(self, rows: int) -> Iterator[memoryview]:
+        """An empty cache takes this many rows, whose bytes the caller must fill in."""
+        self._records.resize(rows)
+        return self.dump()
 
     def _packed(self, facts: Facts) -> NDArray[Any]:
         records = np.zeros(len(facts), self._records.items.dtype)
@@ -108,21 +137,19 @@ class FactCache:
 
 
 class _Lookup:
-    """An index on one column. It catches up when asked, so until then it costs nothing."""
+    """An index on one key. It catches up when asked, so until then it costs nothing."""
 
-    def __init__(
-        self, records: MappedArray, column: str, key_of: Callable[[NDArray[Any]], Keys]
-    ) -> None:
-        self._records, self._column, self._key_of = records, column, key_of
+    def __init__(self, records: MappedArray, key: _Key) -> None:
+        self._records, self._key = records, key
         self._index, self._indexed = RowIndex(), 0
 
     def moved(self, rows: Rows) -> None:
         """Call when these rows have new values."""
         self._add(rows[rows < self._indexed])
 
-    def near(self, values: NDArray[Any]) -> Rows:
-        """The rows that share a key with any of the values, in order."""
-        keys = _distinct(self._key_of(values))
+    def near(self, hashes: Hashes) -> Rows:
+        """The rows that share a key with any of them, in order."""
+        keys = distinct(high_bits(hashes))
         return self.within(keys, keys)
 
     def within(self, firsts: Keys, lasts: Keys) -> Rows:
@@ -131,13 +158,13 @@ class _Lookup:
             self._add(np.arange(self._indexed, end))
             self._indexed = end
         keys, rows = self._index.find(firsts, lasts)
-        return _distinct(rows[self._keys(rows) == keys])  # a row that moved left its old entry
+        return distinct(rows[self._keys(rows) == keys])  # a row that moved left its old entry
 
     def _add(self, rows: Rows) -> None:
         self._index.add(self._keys(rows), rows)
 
     def _keys(self, rows: Rows) -> Keys:
-        return self._key_of(self._records.items[self._column][rows])
+        return self._key(lambda column: self._records.items[column][rows])
 
 
 def _viewed(records: NDArray[Any]) -> Facts:
@@ -153,10 +180,15 @@ def _second(times: NDArray[Any]) -> Keys:
     return times.clip(0, (1 << KEY_BITS) - 1).astype(np.uint64)
 
 
-def _distinct(numbers: NDArray[Any]) -> NDArray[Any]:
+def distinct(numbers: NDArray[Any]) -> NDArray[Any]:
     """As np.unique, whose hash table takes ten times as long."""
     ordered = np.sort(numbers)
     return np.concatenate([ordered[:1], ordered[1:][ordered[1:] != ordered[:-1]]])
+
+
+def is_among(hashes: Hashes, wanted: Hashes) -> Mask:
+    """As np.isin, in a fraction of its time."""
+    return np.asarray(pc.is_in(pa.array(hashes), pa.array(wanted)))
 
 
 def _led_by(leaders: Hashes, requests: Hashes) -> Rows:

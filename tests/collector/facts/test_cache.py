@@ -58,8 +58,7 @@ def test_rows_are_found_by_request_unit_and_time_however_they_were_replaced(seed
             continue  # so that an index has several changes to catch up with
         asked = hashes(rng.integers(300, size=5))
         found = by_request(cache[cache.of_units(asked)])
-        units = {*asked.tolist(), *(unit for unit, _ in found.values())}
-        assert len(units) <= 3 * len(asked)
+        units = set(asked.tolist())
         assert found == {r: fact for r, fact in latest.items() if fact[0] in units}
         after, until = T0 + np.sort(rng.integers(200, size=2)) / 4
         found = by_request(cache[cache.between(after, until)])
