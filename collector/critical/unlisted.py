@@ -7,6 +7,7 @@ import heapq
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 import pyarrow as pa
@@ -88,6 +89,7 @@ class UnlistedUses:
         about = {"experiment": self._plan.id, "candidates": list(self._plan.candidates)}
         requests = f"""type = 'request' AND NOT salvaged AND {changes.condition}
             AND arms[{{experiment:String}}] IN {{candidates:Array(String)}}"""
+        is_listed = cache(index.is_listed)  # each chunk has much the same documents
         for chunk in chunks.cut(self._store, requests, changes.rows, **about):
             uses = self._store.arrow(
                 f"""SELECT toString(arms[{{experiment:String}}]) AS arm, request_hash,
@@ -97,7 +99,7 @@ class UnlistedUses:
                 **about,
             )
             ids = pc.unique(uses["id"]).to_pylist() if len(uses) else []
-            if unlisted := [id_ for id_ in ids if not index.is_listed(id_)]:
+            if unlisted := [id_ for id_ in ids if not is_listed(id_)]:
                 uses = uses.filter(pc.is_in(uses["id"], pa.array(unlisted)))
                 for arm in pc.unique(uses["arm"]).to_pylist():
                     self._tallies[arm].add(uses.filter(pc.equal(uses["arm"], arm)))

@@ -1,33 +1,26 @@
 """Keeps one experiment's summary in step with the store, at the cost of what has changed."""
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
-from itertools import chain, starmap
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stopline.analysis.critical.rules import DUPLICATE_TICKET
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.stats.covariate import Covariate
 from stopline.analysis.stats.facts import Facts
 from stopline.analysis.stats.observation import FeedHealth, Observation
-from stopline.analysis.stats.summary import (
-    Frame,
-    Summary,
-    combine,
-    summarize,
-    summarize_all,
-    with_outsized_capped,
-)
-from stopline.analysis.stats.thresholds import freeze_thresholds, samples
-from stopline.collector.facts.cache import FactCache, Hashes
+from stopline.analysis.stats.summary import Frame
+from stopline.collector.facts.cache import FactCache
 from stopline.collector.facts.every_request import read_all
 from stopline.collector.facts.examples import ExampleFinder
 from stopline.collector.facts.query import FactReader
+from stopline.collector.facts.running_summary import RunningSummary
+from stopline.collector.facts.saved import DUPLICATES, Held, SavedFacts
 from stopline.collector.facts.side_inputs import CLOCK_SKEW_SECONDS, SideInputs
 from stopline.collector.facts.split_sessions import SplitSessions
 from stopline.collector.requests import chunks
@@ -37,35 +30,33 @@ from stopline.collector.store.client import Store
 
 _MOST_LISTED = 5_000  # the fold's SQL names them twice
 _QUIET_SHARE = 0.05
-_FEW_FACTS = 10_000
-_MOST_CANCELLATION = 1e4
-_DUPLICATES = f"SELECT request_hash FROM findings WHERE rule = '{DUPLICATE_TICKET}'"
 
 
-class _Look(NamedTuple):
-    frame: Frame
-    as_of: float
-    summary: Summary
-    to_read: Summary
-    """With its outsized units capped."""
+class _Derived(NamedTuple):
+    """What is kept in step with the cache."""
+
+    summary: RunningSummary
+    sessions: SplitSessions
+    examples: ExampleFinder
 
 
 class Observer:
     """One thread at a time. After a StoreError the next observation covers the same events."""
 
-    def __init__(self, store: Store, plan: Plan, *, sealed: bool = False) -> None:
+    def __init__(
+        self, store: Store, plan: Plan, saved: SavedFacts | None = None, *, sealed: bool = False
+    ) -> None:
         """`sealed` says that no event is added to the store while it is read."""
         self._store, self._plan, self._sealed = store, plan, sealed
+        self._saved = saved or SavedFacts(store)
         self._cursor = Cursor(store)
         self._reader = FactReader(store, plan)
         self._side_inputs = SideInputs(store)
         self._cache: FactCache | None = None
-        self._last: _Look | None = None
-        self._sessions: SplitSessions | None = None
-        self._examples: ExampleFinder | None = None
+        self._derived: _Derived | None = None
         self._covariate: Covariate | None = None
-        self._settled_at = np.inf
         self._duplicates_mark = 0
+        self._unsaved_events = math.inf
         self._is_quiet = True
 
     @property
@@ -82,42 +73,60 @@ class Observer:
         health: Callable[[float | None], FeedHealth] | None = None,
     ) -> Observation:
         """`health` turns the last arrival into the feed's health; files have none."""
+        plan, saved = self._plan, self._saved
+        is_due = saved.is_due(plan, len(self._cache or ()), self._unsaved_events)
+        before = saved.stock() if is_due else None
+        seen, cache = self._observe(rollout, as_of, health)
+        held = Held(cache, self._reader.version_sets, self._reader.last_arrived)
+        if before and saved.save(plan, held, before):
+            self._unsaved_events = 0
+        return seen
+
+    def _observe(
+        self, rollout: Rollout, as_of: float, health: Callable[[float | None], FeedHealth] | None
+    ) -> tuple[Observation, FactCache]:
         side, now = self._side_inputs, as_of if rollout.log else None
         covariate = self._covariate or load_history(self._store, rollout, now)
         with self._cursor.advance() as changes:
             side.refresh(changes, rollout, as_of if health else None)
-            last, changed = self._last, None
             if changes.removed:  # an erased user's history goes too
                 covariate = load_history(self._store, rollout, now)
+            frame, derived, changed = Frame(rollout.step_starts, {}, covariate), self._derived, None
             try:
                 if self._cache is None or changes.removed:
-                    self._cache, self._last, self._sessions = None, None, None
-                    self._cache = self._rebuild()
+                    self._cache = self._derived = derived = None
+                    self._cache = self._restore() or self._rebuild()
                 else:
                     changed = self._refresh(self._cache, changes)
-                if not (last and changed and self._examples) or self._sessions is None:
-                    self._sessions = SplitSessions(self._cache)
-                    self._examples = ExampleFinder(self._store, self._plan, self._cache)
+                cache, self._derived = self._cache, None  # should anything fail from here on
+                if derived and changed:
+                    derived.summary.update(*changed, frame, as_of)
+                    derived.sessions.update(*changed)
                 else:
-                    self._sessions.update(*changed)
+                    changed, derived = None, self._derive(cache, frame, as_of)
             except (OSError, MemoryError):  # the cache may be half written
                 self._cache = None
                 raise
-            frame = Frame(rollout.step_starts, {}, covariate)
-            look = self._summarize(self._cache, last, changed, frame, as_of)
-            examples = self._examples.find(look.summary, changed and changed[1])
-        self._last, self._duplicates_mark, self._covariate = look, side.duplicates_mark, covariate
+            examples = derived.examples.find(derived.summary.sums, changed and changed[1])
+        self._derived, self._covariate = derived, covariate
+        self._duplicates_mark = side.duplicates_mark
         return Observation(
             as_of=as_of,
             arrived=changes.newest,
-            summary=look.to_read,
-            frame=look.frame,
+            summary=derived.summary.to_read,
+            frame=derived.summary.frame,
             examples=examples,
             version_sets=self._reader.version_sets,
-            split_sessions=len(self._sessions),
+            split_sessions=len(derived.sessions),
             refused_lines=side.refused_lines,
             permissions=side.permissions,
             feed=health(self._heard(rollout, as_of)) if health else None,
+        ), cache
+
+    def _derive(self, cache: FactCache, frame: Frame, as_of: float) -> _Derived:
+        summary = RunningSummary(self._plan, cache, frame, as_of)
+        return _Derived(
+            summary, SplitSessions(cache), ExampleFinder(self._store, self._plan, cache)
         )
 
     def _heard(self, rollout: Rollout, as_of: float) -> float | None:
@@ -133,7 +142,20 @@ class Observer:
         sql = f"SELECT max(arrived) FROM events WHERE {events} AND arrived <= {round(latest * 1e6)}"
         return float(self._store.value(sql, experiment=self._plan.id) / 1e6)
 
+    def _restore(self) -> FactCache | None:
+        if not (restored := self._saved.load(self._plan)):
+            return None
+        (cache, version_sets, last_arrived), since = restored
+        self._reader = FactReader(self._store, self._plan, version_sets, last_arrived)
+        unseen = Changes(((since, 2**62),))
+        rows = self._store.value(f"SELECT count() FROM events WHERE {unseen.condition}")
+        # It may have been saved with any findings, and the events since may be very many.
+        self._duplicates_mark, self._unsaved_events, self._is_quiet = 0, 0, False
+        self._refresh(cache, replace(unseen, rows=rows) if rows else Changes())
+        return cache
+
     def _rebuild(self) -> FactCache:
+        self._unsaved_events = math.inf
         self._reader = FactReader(self._store, self._plan)  # without the versions of deleted rows
         pieces = read_all(self._store, self._reader, self._plan.id, sealed=self._sealed)
         cache = FactCache(next(pieces))
@@ -146,12 +168,15 @@ class Observer:
         dirty = self._dirty(cache, changes) if changes.spans else []
         # A ticket stops counting when an earlier one arrives late.
         if self._side_inputs.duplicates_mark != self._duplicates_mark:
-            dirty[-1:] = [" UNION ALL ".join([*dirty[-1:], _DUPLICATES])]
+            dirty[-1:] = [" UNION ALL ".join([*dirty[-1:], DUPLICATES])]
         stale = fresh = cache.view[:0]
         for fresh in map(self._reader.read, dirty):
-            self._last = None  # it no longer matches the cache, should anything fail from here on
+            self._derived = (
+                None  # it no longer matches the cache, should anything fail from here on
+            )
             stale = cache.put(fresh)
         if changes.spans:
+            self._unsaved_events += changes.rows
             self._is_quiet = len(fresh) < min(_MOST_LISTED, changes.rows * _QUIET_SHARE)
         return (stale, fresh) if len(dirty) <= 1 else None
 
@@ -169,62 +194,3 @@ class Observer:
             if len(own) <= _MOST_LISTED:
                 return [f"SELECT arrayJoin(CAST({own}, 'Array(UInt64)'))"] if own else []
         return [each.requests for each in chunks.cut(self._store, changes.condition, changes.rows)]
-
-    def _update(
-        self, cache: FactCache, last: _Look, stale: Facts, fresh: Facts, as_of: float
-    ) -> Summary | None:
-        """The last summary with the changed units redone. None if it is better done afresh."""
-        plan = self._plan
-        matured = cache.between(*sorted((last.as_of - plan.window, as_of - plan.window)))
-        rows = cache.of_units(np.concatenate([stale.unit, fresh.unit, cache.view.unit[matured]]))
-        if not len(rows):
-            return last.summary
-        if 2 * len(rows) > len(cache) > _FEW_FACTS:
-            return None
-        after = cache[rows]
-        before = Facts.concatenate([after[~np.isin(after.request, fresh.request)], stale])
-        removed = summarize_all(plan, before.by_units(), last.frame, last.as_of)
-        change = combine(summarize_all(plan, after.by_units(), last.frame, as_of), removed, -1)
-        summary = combine(last.summary, change)
-        return None if _drowned(summary, removed) else summary
-
-    def _summarize(
-        self,
-        cache: FactCache,
-        last: _Look | None,
-        changed: tuple[Facts, Facts] | None,
-        frame: Frame,
-        as_of: float,
-    ) -> _Look:
-        """`frame` lacks its thresholds."""
-        plan, summary = self._plan, None
-        if last and changed and replace(frame, thresholds=last.frame.thresholds) == last.frame:
-            frame, summary = last.frame, self._update(cache, last, *changed, as_of)
-            if summary is last.summary:
-                return last._replace(as_of=as_of)
-        if not (last and changed and summary) or self._may_move(last.summary, summary, changed):
-            found, self._settled_at = freeze_thresholds(plan, cache.stretches(), frame.step_starts)
-            if found != frame.thresholds:
-                frame, summary = replace(frame, thresholds=found), None
-        summary = summary or summarize_all(plan, cache.by_units(), frame, as_of)
-
-        def summarize_units(units: Hashes) -> Summary:
-            near = cache[cache.of_units(units)]
-            return summarize(plan, near[np.isin(near.unit, units)], frame, as_of)
-
-        return _Look(frame, as_of, summary, with_outsized_capped(plan, summary, summarize_units))
-
-    def _may_move(self, before: Summary, after: Summary, changed: tuple[Facts, Facts]) -> bool:
-        """Whether a threshold's check has come due, or a request that one rests on has changed."""
-        early = (facts[facts.time <= self._settled_at] for facts in changed)
-        was, now = (samples(self._plan, [f[f.request.argsort()]]).values() for f in early)
-        columns = zip(chain(*was), chain(*now), strict=True)
-        return before.checks != after.checks or not all(starmap(np.array_equal, columns))
-
-
-def _drowned(summary: Summary, removed: Summary) -> bool:
-    """Whether a huge value was taken out again, leaving rounding noise as large as the rest."""
-    return any(
-        removed.moments[key].squares.sum() > _MOST_CANCELLATION * abs(moments.squares.sum())
-        for key, moments in summary.moments.items()
-    )

@@ -24,12 +24,18 @@ from stopline.collector.store.client import Store
 
 
 class FactReader:
-    def __init__(self, store: Store, plan: Plan) -> None:
+    def __init__(
+        self,
+        store: Store,
+        plan: Plan,
+        version_sets: list[dict[str, str]] | None = None,
+        last_arrived: float = 0.0,
+    ) -> None:
         self._store, self._plan = store, plan
-        self._codes = {"{}": 0}
-        self.version_sets: list[dict[str, str]] = [{}]
+        self.version_sets = version_sets or [{}]
         """What the codes in `Facts.versions` stand for. It is only ever added to."""
-        self.last_arrived = 0.0
+        self._codes = {tuple(each.items()): code for code, each in enumerate(self.version_sets)}
+        self.last_arrived = last_arrived
         """Of all the events behind the facts that have been read."""
 
     def read(self, requests: str, having: str = "true") -> Facts:
@@ -81,12 +87,12 @@ class FactReader:
 
     def _coded(self, texts: pa.ChunkedArray) -> NDArray[np.uint32]:
         encoded = texts.combine_chunks().dictionary_encode()
-        distinct = encoded.dictionary.to_pylist()
-        for text in distinct:
-            if text not in self._codes:
-                self._codes[text] = len(self.version_sets)
-                self.version_sets.append(json.loads(text))
-        codes = np.array([self._codes[text] for text in distinct], np.uint32)
+        distinct = [tuple(json.loads(text).items()) for text in encoded.dictionary.to_pylist()]
+        for versions in distinct:
+            if versions not in self._codes:
+                self._codes[versions] = len(self.version_sets)
+                self.version_sets.append(dict(versions))
+        codes = np.array([self._codes[versions] for versions in distinct], np.uint32)
         return codes[np.asarray(encoded.indices, np.intp)]
 
 

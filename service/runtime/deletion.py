@@ -10,6 +10,7 @@ from stopline.analysis.text import count
 from stopline.collector.deletion import retention
 from stopline.collector.deletion.delete import finishing_others
 from stopline.collector.deletion.erasure import Erased, Erasures
+from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.store.client import Store
 from stopline.service.runtime.pipeline import Pipeline
 from stopline.service.runtime.rollouts import Rollouts
@@ -27,12 +28,13 @@ class Deletions:
         rollouts: Rollouts,
         pipeline: Pipeline,
         erasures: Erasures,
+        saved: SavedFacts,
         clock: Callable[[], float],
         retention_days: int | None,
     ) -> None:
         self._store, self._rollouts, self._pipeline = store, rollouts, pipeline
         self._erasures, self._clock, self._retention_days = erasures, clock, retention_days
-        self._expired_at = float("-inf")
+        self._saved, self._expired_at = saved, float("-inf")
 
     def erase(self, user: str, actor: str) -> Erased:
         """Raises RefusedError and StoreError. Once it is recorded, a later round finishes it."""
@@ -48,6 +50,7 @@ class Deletions:
             time.sleep(_REPLICAS_LEARN_SECONDS)
         self._pipeline.sweep()  # a failure has its effect before its evidence goes
         erased = self._erasures.purge(self._clock())
+        self._saved.prune()
         self._pipeline.sweep()
         logger.info("a user erased by %s: %s", actor, count(erased.events, "event"))
         return erased
@@ -62,3 +65,4 @@ class Deletions:
                 if rows := retention.expire(self._store, self._rollouts.all.values(), now, days):
                     logger.info("retention deleted %s", count(rows, "event"))
                 self._expired_at = now
+        self._saved.prune()

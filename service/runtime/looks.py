@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -17,6 +18,7 @@ from stopline.analysis.text import duration
 from stopline.analysis.verdict import Verdict
 from stopline.collector.critical.unlisted import UnlistedUses
 from stopline.collector.facts.observer import Observer
+from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.store.client import Store, StoreError
 from stopline.service.runtime.failures import Failures
 from stopline.service.runtime.integrity import Integrity
@@ -50,12 +52,13 @@ class Monitor:
         pipeline: Pipeline,
         lease: Lease,
         integrity: Integrity,
+        saved: SavedFacts,
         feed_health: Callable[[float | None], FeedHealth],
         clock: Callable[[], float],
     ) -> None:
         self._store, self._rollouts, self._failures = store, rollouts, failures
         self._pipeline, self._lease, self._integrity = pipeline, lease, integrity
-        self._feed_health, self._clock = feed_health, clock
+        self._saved, self._feed_health, self._clock = saved, feed_health, clock
         self._watches: dict[str, _Watch] = {}
         self._winners: dict[str, WinnerWatch] = {}
         self._turns = Turns("look", self.renew)
@@ -117,7 +120,11 @@ class Monitor:
 
     def begin_looks(self) -> None:
         """One round of the background looks. A slow or failing one holds up no other."""
-        self._turns.run(self._rollouts.all)
+        try:
+            self._turns.run(self._rollouts.all)
+        finally:
+            rollouts = self._rollouts.all
+            self._saved.prune([name for name in rollouts if rollouts[name].frozen is None])
 
     def close(self) -> None:
         self._turns.close()
@@ -160,16 +167,19 @@ class Monitor:
     def _new_watch(self, rollout: Rollout) -> _Watch:
         store, plan = self._store, rollout.plan
         return _Watch(
-            Observer(store, plan), UnlistedUses(store, plan, lambda: self._pipeline.access)
+            Observer(store, plan, self._saved),
+            UnlistedUses(store, plan, lambda: self._pipeline.access),
         )
 
     def _assess_and_act(self, experiment: str, watch: _Watch) -> str | None:
         rollout, now = self._rollouts[experiment], self._clock()
         is_rechecking = self._pipeline.is_rechecking  # before the findings are read
-        seen = watch.observer.observe(rollout, now, self._health)
+        with ThreadPoolExecutor(1, "unlisted") as beside:  # each mostly waits for the engine
+            unlisted = beside.submit(watch.unlisted.read)
+            seen = watch.observer.observe(rollout, now, self._health)
         permissions = seen.permissions._replace(rechecking=is_rechecking)
         watch.seen = replace(seen, permissions=permissions)
-        look = with_unlisted(assess(rollout, watch.seen), watch.unlisted.read())
+        look = with_unlisted(assess(rollout, watch.seen), unlisted.result())
         if reused := list(salt_notes(rollout, self._rollouts.all.values())):
             look = look.model_copy(update={"warnings": [*reused, *look.warnings]})
         action = auto_actions.on_look(rollout, look)

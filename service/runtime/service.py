@@ -1,11 +1,13 @@
 """Builds the runtime from its parts, and runs their workers. It holds no state of its own."""
 
 from contextlib import suppress
+from pathlib import Path
 from typing import Protocol
 
 from stopline.analysis.stats.observation import FeedHealth
 from stopline.collector.critical.scanner import Scanner
 from stopline.collector.deletion.erasure import Erasures
+from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.store.client import Store, StoreError
 from stopline.collector.writer import Writer
 from stopline.service.auth.token_store import TokenStore
@@ -59,6 +61,7 @@ class Service:
         look_seconds: float = LOOK_SECONDS,
         *,
         journal: Journal | None = None,
+        saved_facts: Path | None = None,
         retention_days: int | None = None,
     ) -> None:
         clock, journal, erasures = clock or Clock(), journal or Journal(), Erasures(store)
@@ -96,6 +99,7 @@ class Service:
         )
         self.feedback = Feedback(rollouts, pending, erasures, clock)
         self.traces = Traces(store, rollouts, self.ingest, erasures, clock)
+        saved = SavedFacts(store, saved_facts)
         self.monitor = Monitor(
             store=store,
             rollouts=rollouts,
@@ -103,13 +107,16 @@ class Service:
             pipeline=pipeline,
             lease=self.lease,
             integrity=integrity,
+            saved=saved,
             feed_health=lambda heard: self.feed.health(heard) if self.feed else FeedHealth(heard),
             clock=clock,
         )
         self.commands = Commands(rollouts, pipeline, self.monitor, clock)
         self.appeals = Appeals(store, rollouts, pipeline, self.monitor, integrity, clock)
         self.access = Access(store, scanner, pipeline, clock)
-        self.deletions = Deletions(store, rollouts, pipeline, erasures, clock, retention_days)
+        self.deletions = Deletions(
+            store, rollouts, pipeline, erasures, saved, clock, retention_days
+        )
         with suppress(StoreError):
             pipeline.sweep()
             self.tokens.refresh()

@@ -42,7 +42,11 @@ def open_service(
         else:
             _make_first_contact(store)
         service = Service(
-            store, look_seconds=look_seconds, journal=kept, retention_days=retention_days
+            store,
+            look_seconds=look_seconds,
+            journal=kept,
+            saved_facts=journal.with_name(journal.name.replace("journal", "facts")),
+            retention_days=retention_days,
         )
         stack.callback(service.close)
         if service.lease.problem:

@@ -12,12 +12,13 @@ from hypothesis import strategies as st
 from stopline.analysis.critical.findings import attribute
 from stopline.analysis.decision.decide import assess, settle
 from stopline.analysis.rollout import Rollout
-from stopline.analysis.stats import facts, summary, thresholds
+from stopline.analysis.stats import facts, leaving, summary, thresholds
 from stopline.collector.critical.scanner import Scanner
 from stopline.collector.events.validate import admit, stamp_arrival
-from stopline.collector.facts import mapped_array, query
+from stopline.collector.facts import large_units, mapped_array, query
 from stopline.collector.facts.cache import FactCache
 from stopline.collector.facts.observer import Observer
+from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.requests import chunks
 from stopline.collector.store.client import StoreError
 from tests.support.events import T0, access, event, lines, plan, request, row, ticket, traffic
@@ -45,6 +46,7 @@ name = "right_document"
 goal = "watch"
 """
 PLAN = plan(TABLES, ramp=[25, 50], strata=["easy", "hard"], window="100s")
+BY_ORG = plan(TABLES, ramp=[25, 50], strata=["easy", "hard"], window="100s", unit="org")
 FAR_FUTURE = T0 + 10_000
 
 
@@ -61,6 +63,7 @@ def some_events(random):
             "context": [f"d{random.randrange(25)}"],
             "versions": {"model": random.choice("ab")},
             "session": f"s{random.randrange(40)}",
+            "org": f"o{user % 4}",
         }
         arm = ("control", "candidate")[(user + (random.random() < 0.05)) % 2]
         outcomes = [
@@ -75,8 +78,9 @@ def some_events(random):
 
 
 class Looker:
-    def __init__(self, store):
-        self.observer, self.scanner = Observer(store, PLAN), Scanner(store, lambda: T0)
+    def __init__(self, store, its_plan=PLAN, directory=None):
+        self.observer = Observer(store, its_plan, SavedFacts(store, directory))
+        self.scanner = Scanner(store, lambda: T0)
 
     def look(self, rollout, now):
         self.scanner.sweep()
@@ -102,7 +106,7 @@ def approximately(value):
 @settings(max_examples=6)
 @given(st.randoms(use_true_random=True))
 def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
-    new_store, monkeypatch, random
+    new_store, monkeypatch, tmp_path_factory, random
 ):
     monkeypatch.setattr(thresholds, "FIRST_REQUESTS", 4)
     monkeypatch.setattr(thresholds, "FIRST_CHECK", 6)
@@ -112,10 +116,16 @@ def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
     monkeypatch.setattr("stopline.collector.facts.observer._MOST_LISTED", 0)
     monkeypatch.setattr(facts, "REQUESTS_PER_PART", 25)
     monkeypatch.setattr(mapped_array, "_WINDOW_BYTES", 2_000)
+    monkeypatch.setattr(large_units, "LARGE_REQUESTS", 4)
+    monkeypatch.setattr(leaving, "MOST_QUESTIONS", 1)
+    monkeypatch.setattr(
+        SavedFacts, "is_due", lambda it, *_: it._directory and random.random() < 0.6
+    )
+    its_plan, directory = random.choice([PLAN, BY_ORG]), tmp_path_factory.mktemp("facts")
     waiting, sent, now = some_events(random), [], T0
     random.shuffle(waiting)
-    store, rollout = new_store(), Rollout(PLAN, (T0,))
-    looker = Looker(store)
+    store, rollout = new_store(), Rollout(its_plan, (T0,))
+    looker = Looker(store, its_plan, directory)
     for round_ in range(6):
         now += random.randrange(10, 160)
         size = random.choice([0, 2, 60, 80])
@@ -124,14 +134,14 @@ def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
         if batch:  # some inserts commit late, or come from a replica with a slow clock
             insert(store, batch, T0 + 1_000 + round_ * 90 - random.choice([0, 0, 300]))
         if rollout.step == 1 and random.random() < 0.3:
-            rollout = Rollout(PLAN, (T0, now - random.choice([0, 9])))
-        if random.random() < 0.15:
-            looker = Looker(store)
+            rollout = Rollout(its_plan, (T0, now - random.choice([0, 9])))
+        if random.random() < 0.3:  # a restart
+            looker = Looker(store, its_plan, directory)
         incremental = looker.look(rollout, now)
         if round_ % 2 and sent:
             scratch = new_store()
             insert(scratch, list({repr(e): e for e in sorted(sent, key=repr)}.values()), T0 + 1_000)
-            assert incremental == approximately(Looker(scratch).look(rollout, now))
+            assert incremental == approximately(Looker(scratch, its_plan).look(rollout, now))
             discard(scratch)
     discard(store)
 
