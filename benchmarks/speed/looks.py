@@ -19,6 +19,7 @@ from tests.support.services import TOKEN, Clock, ServiceProcess, eventually
 _EVENTS_PER_SECOND = 1_000
 _FILL_EVENTS = 50_000
 _LOOKS = 11
+_ORGANISATIONS = 40
 _RESCANS = {"one full rescan": rescans.full, "a stripped-down rescan": rescans.stripped}
 
 
@@ -27,21 +28,26 @@ class _Times(NamedTuple):
 
     sweep: float
     look: float
+    scattered: float
+    """A look after late outcomes."""
     rescans: dict[str, float]
 
 
-class _Growing:
+class Growing:
     """A service whose clock follows its simulated traffic, which ends at the present."""
 
-    def __init__(self, store: Store, final_events: int) -> None:
+    def __init__(self, store: Store, final_events: int, orgs: int = 0) -> None:
         self._clock = Clock(time.time() - (final_events + 200_000) / _EVENTS_PER_SECOND)
-        self.service, self.events = Service(store, self._clock), 0
-        self.service.commands.start(workload.PLAN_TEXT, "benchmark")
+        self.service, self.events, self._orgs = Service(store, self._clock), 0, orgs
+        unit = 'unit = "org"' if orgs else ""
+        self.service.commands.start(unit + workload.PLAN_TEXT, "benchmark")
         self.service.ingest(split_body(workload.access_events(self._clock.now)), "benchmark")
 
     def add(self, events: int) -> None:
         seconds = events / _EVENTS_PER_SECOND
-        (body,) = workload.batches(events, self._clock.now, seconds, self.events, events)
+        (body,) = workload.batches(
+            events, self._clock.now, seconds, self.events, events, self._orgs
+        )
         self._clock.now += seconds
         self.service.ingest(split_body(body), "benchmark")
         self.events += events
@@ -51,15 +57,18 @@ class _Growing:
         body = workload.late_outcomes(self.events, self._clock.now)
         self.service.ingest(split_body(body), "benchmark")
 
-    def measure(self, size: int) -> _Times:
-        service = self.service
+    def fill(self, size: int) -> None:
         while self.events < size:
             self.add(min(_FILL_EVENTS, size - self.events))
-            service.pipeline.sweep()
-        service.monitor.renew("speed")
-        eventually(lambda: not service.store.value("SELECT count() FROM system.merges"), 600)
+            self.service.pipeline.sweep()
+        eventually(lambda: not self.service.store.value("SELECT count() FROM system.merges"), 600)
+
+    def measure(self, size: int) -> _Times:
+        self.fill(size)
+        self.service.monitor.renew("speed")
         sweep, look = self.after(lambda: self.add(workload.BATCH_EVENTS))
-        return _Times(sweep, look, {name: self._best(query) for name, query in _RESCANS.items()})
+        best = {name: self._best(query) for name, query in _RESCANS.items()}
+        return _Times(sweep, look, self.after(self.add_late)[1], best)
 
     def after(self, change: Callable[[], None]) -> tuple[float, float]:
         sweeps, looks = [], []
@@ -81,10 +90,16 @@ def run(directory: Path, scale: float) -> Iterator[Result]:
     small, middle, large = (int(millions * 1_000_000 * scale) for millions in (1, 2, 10))
     with closing(Store.embedded(directory / "stopline-data/clickhouse")) as store:
         migrate(store)
-        growing = _Growing(store, large)
+        growing = Growing(store, large)
         with closing(growing.service):
             times = {size: growing.measure(size) for size in (small, middle, large)}
-            _, scattered = growing.after(growing.add_late)
+    with closing(Store.embedded(directory / "by-organisation")) as store:
+        migrate(store)
+        by_org = Growing(store, middle, _ORGANISATIONS)
+        with closing(by_org.service):
+            by_org.fill(middle)
+            by_org.service.monitor.renew("speed")
+            _, of_orgs = by_org.after(lambda: by_org.add(workload.BATCH_EVENTS))
     for size, target in ((middle, 0.25), (large, 0.1)):
         look = times[size].look
         for name, rescan in times[size].rescans.items():
@@ -94,19 +109,26 @@ def run(directory: Path, scale: float) -> Iterator[Result]:
                 f"{rescan * 1e3:,.0f} ms, {name}",
                 *(f"{look / rescan:.2f}×", f"{target}× or less", look / rescan <= target),
             )
-    (small_sweep, small_look, _), (sweep, look, _) = times[small], times[large]
+    (small_sweep, small_look, *_), (sweep, look, *_) = times[small], times[large]
     yield Result(
         f"The same look, {large:,} stored",
         f"{look * 1e3:,.0f} ms",
         f"{small_look * 1e3:,.0f} ms with {small:,}",
         *(f"{look / small_look:.2f}×", "2× or less", look <= 2 * small_look),
     )
-    yield Result(
-        "A look after 5,000 late outcomes, of requests from all over that store",
-        f"{scattered * 1e3:,.0f} ms",
-        f"{look * 1e3:,.0f} ms after new events",
-        f"{scattered / look:.1f}×",
-    )
+    late = "A look after 5,000 late outcomes from all over the store"
+    for what, size, seconds, target in (
+        (f"A look with {_ORGANISATIONS} organisations as units", middle, of_orgs, 2),
+        (late, middle, times[middle].scattered, 3),
+        (late, large, times[large].scattered, 3),
+    ):
+        usual = times[size].look
+        yield Result(
+            f"{what}, {size:,} stored",
+            f"{seconds * 1e3:,.0f} ms",
+            f"{usual * 1e3:,.0f} ms, a look on users after new events",
+            *(f"{seconds / usual:.1f}×", f"{target}× or less", seconds <= target * usual),
+        )
     yield Result(
         f"Critical rules on 5,000 new events, {large:,} stored",
         f"{sweep * 1e3:,.0f} ms",

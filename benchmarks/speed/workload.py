@@ -43,7 +43,7 @@ PLAN = parse_plan(PLAN_TEXT)
 _DOCUMENTS = 20_000
 _STAFF_ONLY = 200
 _REQUEST = (
-    '{"type":"request","time":%d,"request_id":"req-%012d","user":"user-%07d",'
+    '{"type":"request","time":%d,"request_id":"req-%012d","user":"user-%07d",%s'
     '"groups":["staff"],"arms":{"speed":"%s"},"status":"%s","difficulty":"%s",'
     '"latency_ms":{"retrieve":%.1f,"generate":%.1f,"total":%.1f},'
     '"retrieved":["kb/%05d","kb/%05d","kb/%05d","kb/%05d","kb/%05d"],'
@@ -64,13 +64,21 @@ def access_events(time: float) -> bytes:
 
 
 def batches(
-    events: int, start: float, seconds: float, first: int = 0, size: int = BATCH_EVENTS
+    events: int,
+    start: float,
+    seconds: float,
+    first: int = 0,
+    size: int = BATCH_EVENTS,
+    orgs: int = 0,
 ) -> Iterator[bytes]:
-    """JSON Lines, spread evenly over a time. `first` events have gone before, with other ids."""
+    """JSON Lines, spread evenly over a time. `first` events have gone before, with other ids.
+
+    With `orgs`, the users are in so many organisations, and those are what is assigned.
+    """
     chance = random.Random(first)
     for offset in range(0, events, size):
         numbers = range(offset, min(offset + size, events), 2)
-        pairs = (_pair(chance, first + n, start + seconds * n / events) for n in numbers)
+        pairs = (_pair(chance, first + n, start + seconds * n / events, orgs) for n in numbers)
         yield "".join(pairs).encode()
 
 
@@ -81,14 +89,16 @@ def late_outcomes(events: int, time: float) -> bytes:
     return "".join(_OUTCOME % ("score", time * 1e3, number, score) for number in numbers).encode()
 
 
-def _pair(chance: random.Random, number: int, time: float) -> str:
+def _pair(chance: random.Random, number: int, time: float, orgs: int) -> str:
     draw = chance.random
     user, document = int(draw() * USERS), int(draw() * (_DOCUMENTS - 5))
     found = range(document, document + 5)
     retrieve, generate = 60 + 200 * draw() ** 2, 700 + 3_000 * draw() ** 3
     status = "answered" if draw() < 0.98 else "error"
+    unit = f"org-{user % orgs}" if orgs else f"user-{user:07}"
+    org = f'"org":"{unit}",' if orgs else ""
     request = _REQUEST % (
-        *(time * 1e3, number, user, _arm_of(user), status, _DIFFICULTIES[int(draw() * 10)]),
+        *(time * 1e3, number, user, org, _arm_of(unit), status, _DIFFICULTIES[int(draw() * 10)]),
         *(retrieve, generate, retrieve + generate, *found, *found[:3], document, document),
     )
     which = draw()
@@ -104,5 +114,5 @@ def _pair(chance: random.Random, number: int, time: float) -> str:
 
 
 @cache
-def _arm_of(user: int) -> str:
-    return "candidate" if bucket(PLAN.seed, f"user-{user:07}") >= 5_000 else "control"
+def _arm_of(unit: str) -> str:
+    return "candidate" if bucket(PLAN.seed, unit) >= 5_000 else "control"
