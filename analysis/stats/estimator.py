@@ -143,8 +143,13 @@ def _sum_of_squares(coefficients: Floats, gram: Floats) -> float:
 
 
 def _fit(means: Floats, weight: Floats) -> float:
-    """With a term for each cell, least squares weighs the cells' gaps by their information."""
-    difference = float(np.average(means[1] - means[0], weights=weight.prod(0) / weight.sum(0)))
+    # It takes a second to load, which the first look can spare and a restart cannot.
+    from statsmodels.regression.linear_model import WLS
+
+    cells = means.shape[1]
+    design = np.column_stack([np.repeat([0.0, 1.0], cells), np.vstack([np.eye(cells)] * 2)])
+    fit = WLS(means.ravel(), design, weights=weight.ravel(), hasconst=False).fit()
+    difference = float(fit.params[0])
     return difference if abs(difference) > _ROUNDING_NOISE * np.abs(means).max() else 0.0
 
 

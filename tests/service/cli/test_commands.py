@@ -109,7 +109,7 @@ def test_printing_a_verdict_or_the_experiments_needs_none_of_the_heavy_parts():
     assert not {"numpy", "matplotlib", "chdb", "jinja2"} & set(loaded.split())
 
 
-def test_the_service_and_analyze_start_without_what_only_a_report_or_the_gate_needs():
+def test_the_service_is_ready_before_it_loads_what_only_a_look_or_a_report_needs():
     modules = "stopline.service.web.server, stopline.service.offline.analyze"
     code = f"import sys, {modules}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
