@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from stopline.analysis.gate.cases import PASS, Case
+from stopline.analysis.gate.evaluation import OVERALL
 from stopline.analysis.gate.model import (
     CaseChange,
     Change,
@@ -15,6 +16,7 @@ from stopline.analysis.gate.model import (
     Version,
 )
 from stopline.analysis.gate.paired import ALPHA, compare
+from stopline.analysis.plan.metrics import Metric
 from stopline.analysis.plan.model import UNLABELLED
 
 MOST_STRATA = 20
@@ -50,7 +52,7 @@ def case_change(
         candidate=after,
         slips=slips,
         falls=falls,
-        line=candidate.places.get(case.id),
+        place=candidate.places.get(case.id),
     )
 
 
@@ -64,6 +66,8 @@ def paired_rows(
     if not by_stratum or strata.keys() == {UNLABELLED} or len(strata) > MOST_STRATA:
         strata = {}
     scores = {m for m in baseline.values if m in candidate.values and criteria.holds_on(m.name)}
+    repeats = {m for m in scores if _repeats_pass(m, (baseline, candidate), criteria)}
+    scores -= repeats
     clusters = {case.id: case.cluster for case in cases}
     for metric, before in baseline.values.items():
         directed = replace(metric, better=criteria.direction(metric))
@@ -83,8 +87,18 @@ def paired_rows(
                 row = compare(
                     directed, pairs, unpaired=unpaired, stratum=stratum, margin=margin, alpha=alpha
                 )
-                is_blind = criteria.better.get(metric.name) == "unknown"
-                yield row.model_copy(update=_NO_JUDGEMENT) if is_blind else row
+                update: dict[str, object] = {"repeats_pass": metric in repeats}
+                if criteria.better.get(metric.name) == "unknown":
+                    update |= _NO_JUDGEMENT
+                # A graded score is no percentage, even in a run in which each is 0 or 1.
+                if candidate.places and metric.name not in criteria.verdicts:
+                    update["scale"] = metric.scale
+                yield row.model_copy(update=update)
+
+
+def _repeats_pass(score: Metric, runs: Sequence[Run], criteria: Criteria) -> bool:
+    may = score.name in criteria.pass_marks or (score.name == OVERALL and bool(criteria.verdicts))
+    return may and all(run.values[score] == run.values.get(PASS) for run in runs)
 
 
 def versions(baseline: Run, candidate: Run) -> Iterator[Version]:

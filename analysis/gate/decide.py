@@ -23,6 +23,7 @@ from stopline.analysis.gate.model import (
     Input,
     Paired,
     Run,
+    deciding_scores,
     pass_row,
 )
 from stopline.analysis.gate.paired import ALPHA
@@ -48,7 +49,7 @@ def judge(
         raise UserError(f"--better names {quote(name)}, which neither run has; {hint}")
     runs, scored = {BASELINE: baseline, CANDIDATE: candidate}, [] if problem else cases
     of_events = inputs[CANDIDATE].format == "events"
-    scores = None if of_events else Scores(scored, baseline, candidate, criteria)
+    scores = None if of_events else Scores(baseline, candidate, criteria)
     changes = [
         comparisons.case_change(
             c, baseline, candidate, criteria.k, scores.falls(c) if scores else ()
@@ -62,7 +63,7 @@ def judge(
         if (some := [case for case in scored if case.split == split])
     }
     tally = Counter(case.change for case in changes)
-    halts = [*_critical(candidate, CANDIDATE), *_high_risk(changes)]
+    halts = [*_critical(candidate, CANDIDATE), *_high_risk(changes, candidate)]
     warnings: list[Note] = []
     if problem:
         checks, holds = {"inputs": Check(ok=False, message=f"nothing was scored: {problem}")}, []
@@ -75,7 +76,7 @@ def judge(
         if scores:
             checks["direction"] = scores.direction(rows)
             holds += scores.holds(changes, rows)
-            warnings += scores.notes(rows)
+            warnings += scores.notes(changes, rows)
     holds += (Reason(rule=f"check.{n}", message=c.message) for n, c in checks.items() if not c.ok)
     decision: Decision = "halt" if halts else "hold" if holds else "advance"
     size = ArmSize(units=len({case.cluster for case in cases}), requests=len(cases))
@@ -109,7 +110,7 @@ def judge(
 
 def _digest(cases: Sequence[Case], criteria: Criteria, inputs: Mapping[str, Input]) -> str:
     which = inputs["cases"].sha256 if "cases" in inputs else sorted(case.id for case in cases)
-    unsaid = {name for name in ("better", "pass_marks") if not getattr(criteria, name)}
+    unsaid = {name for name in ("better", "pass_marks", "verdicts") if not getattr(criteria, name)}
     return hashlib.sha256(
         f"{which} {criteria.model_dump_json(exclude=unsaid)}".encode()
     ).hexdigest()
@@ -119,7 +120,7 @@ def _critical(run: Run, arm: str) -> list[Reason]:
     return describe(((failure, arm) for failure in run.failures), armless="")
 
 
-def _high_risk(changes: Sequence[CaseChange]) -> Iterator[Reason]:
+def _high_risk(changes: Sequence[CaseChange], candidate: Run) -> Iterator[Reason]:
     risky = (case for case in changes if case.high_risk and not case.candidate.critical)
     if broke := [case for case in risky if case.change == "broke"]:  # the others halt already
         more = f"; {count(len(broke) - 1, 'other')} broke too" if len(broke) > 1 else ""
@@ -127,8 +128,8 @@ def _high_risk(changes: Sequence[CaseChange]) -> Iterator[Reason]:
             rule="gate.high_risk",
             arm=CANDIDATE,
             message=(
-                f"high-risk case {quote(broke[0].id)} passed on the baseline and fails on the "
-                f"candidate: {broke[0].candidate.evidence}{more}"
+                f"high-risk case {candidate.case_name(broke[0].id)} passed on the baseline and "
+                f"fails on the candidate: {broke[0].candidate.evidence}{more}"
             ),
             requests=[case.id for case in broke[:NAMED_REQUESTS]],
             failures=len(broke),
@@ -161,15 +162,15 @@ def _harm(
 def _harm_in_scores(rows: Sequence[Paired], criteria: Criteria) -> Iterator[Reason]:
     """`rows` are those of all the cases, and then those of the holdout."""
     worse: dict[str, Paired] = {}
-    for row in rows:
-        if row.status == "harm" and row.stratum is None and criteria.holds_on(row.metric):
+    for row in deciding_scores(rows, criteria):
+        if row.status == "harm":
             worse.setdefault(row.metric, row)
     for name, row in worse.items():
         way, other = ("down", "lower") if row.better == "higher" else ("up", "higher")
+        size = change(abs(row.difference or 0), row.scale, signed=False)
         message = (
-            f"{printable(name)} is {way} {change(row.difference or 0, row.scale, signed=False)} "
-            f"over {count(row.candidate.n, 'case')}. If {other} is better for it, or neither, say "
-            "so with --better"
+            f"{printable(name)} is {way} {size} over {count(row.candidate.n, 'case')}. If {other} "
+            "is better for it, or neither, say so with --better"
         )
         yield Reason(rule=f"harm.{name}", arm=CANDIDATE, metric=name, message=message)
 
@@ -223,11 +224,9 @@ def _critical_rows(runs: Mapping[str, Run]) -> Iterator[CriticalRow]:
 
 def _passed(tally: Counter[Change], rows: Sequence[Paired], criteria: Criteria) -> Reason:
     """Of evaluation files, it says only what they could show."""
-    scores = sum(row.stratum is None and criteria.holds_on(row.metric) for row in rows)
-    seen = _tally(tally) if pass_row(rows) else "no case has a pass or fail"
-    message = (
-        f"{seen}; no harm is shown in {count(scores, 'score')} over {count(tally.total(), 'case')}"
-    )
+    message = _tally(tally) if pass_row(rows) else "no case has a pass or fail"
+    if scores := len(deciding_scores(rows, criteria)):
+        message += f"; no harm is shown in {count(scores, 'score')}"
     return Reason(rule="gate.passed", arm=CANDIDATE, message=message)
 
 

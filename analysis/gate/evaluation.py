@@ -9,7 +9,7 @@ from functools import cache
 from stopline.analysis.errors import UserError
 from stopline.analysis.gate.cases import PASS, Case
 from stopline.analysis.gate.directions import Way, is_expense
-from stopline.analysis.gate.model import CaseResult, Criteria, Format, Run
+from stopline.analysis.gate.model import CaseResult, Criteria, Format, Miss, Place, Run
 from stopline.analysis.plan.expressions import Cost, Latency, Score
 from stopline.analysis.plan.metrics import ANSWERING, FAILED, Metric
 from stopline.analysis.text import count, nearest, quote
@@ -18,6 +18,8 @@ from stopline.analysis.verdict import Note
 LATENCY = Metric("latency.total", Latency("total"), "lower", "ms")
 COST = Metric("cost", Cost(), "lower", "amount")
 FAILURE = Metric("failure", FAILED, "lower")
+OVERALL = "score.score"
+"""What promptfoo makes of all a test's assertions."""
 JUDGE = "judge"
 """Among an evaluation's versions, what did the scoring."""
 
@@ -35,8 +37,7 @@ def fingerprint(text: str) -> str:
 
 @dataclass(slots=True)
 class Row:
-    place: int
-    """Its line, or in one JSON document its number."""
+    place: Place
     id: str | None
     question: str | None
     """As a fingerprint."""
@@ -86,7 +87,9 @@ def criteria_for(given: Criteria, before: Evaluation, after: Evaluation) -> Crit
             remedy = f"say which with --better {name}=higher, or lower"
             raise UserError(f"--pass-mark needs to know which way {name} is better; {remedy}")
     marks = dict.fromkeys(stated, YES) | given.pass_marks
-    return given.model_copy(update={"better": dict(sorted(better.items())), "pass_marks": marks})
+    verdicts = [name for name in stated if name not in given.pass_marks]
+    filled = {"better": dict(sorted(better.items())), "pass_marks": marks, "verdicts": verdicts}
+    return given.model_copy(update=filled)
 
 
 def checkable(cases: Sequence[Case], candidate: Evaluation) -> tuple[list[Case], list[Note]]:
@@ -172,7 +175,7 @@ def with_requests(
             not marked and bool(case.expected or case.expected_status)
         )
         if result.passed and not by_scores.passed and not is_settled:
-            fields = ("passed", "stage", "symptoms")
+            fields = ("passed", "stage", "symptoms", "missed")
             result = result.model_copy(update={name: getattr(by_scores, name) for name in fields})
         results[case.id] = result
     values = {**requested.values, **scored.values, PASS: _passes(results)}
@@ -204,13 +207,17 @@ def _unchecked(cases: Sequence[Case], rows: Mapping[str, Row]) -> Iterator[str]:
 
 
 def result_of(row: Row, criteria: Criteria) -> CaseResult:
-    met = [
-        row.values[name] >= mark if criteria.better[name] == "higher" else row.values[name] <= mark
-        for name, mark in criteria.pass_marks.items()
-        if name in row.values
+    marked = {name: mark for name, mark in criteria.pass_marks.items() if name in row.values}
+    result = _by_status(row.status, is_scored=0 < len(marked) == len(criteria.pass_marks))
+    missed = [
+        Miss(metric=name, value=value, pass_mark=None if name in criteria.verdicts else mark)
+        for name, mark in marked.items()
+        if (value := row.values[name]) != mark
+        if (value < mark) == (criteria.better[name] == "higher")
     ]
-    is_settled = not all(met) or 0 < len(met) == len(criteria.pass_marks)
-    return _result(row.status, all(met) if is_settled else None)
+    if missed and result.passed is not False:
+        return CaseResult(passed=False, status=row.status, stage="unexplained", missed=missed)
+    return result
 
 
 def _passes(results: Mapping[str, CaseResult]) -> dict[str, float]:
@@ -218,13 +225,11 @@ def _passes(results: Mapping[str, CaseResult]) -> dict[str, float]:
 
 
 @cache
-def _result(status: str | None, meets: bool | None) -> CaseResult:
+def _by_status(status: str | None, *, is_scored: bool) -> CaseResult:
     if status in FAILED.statuses:
         return CaseResult(passed=False, status=status, stage="unexplained", symptoms=["failed"])
     if status and status not in ANSWERING:
         return CaseResult(
             passed=False, status=status, stage="wrong_status", symptoms=["wrong_status"]
         )
-    if meets is False:
-        return CaseResult(passed=False, status=status, stage="unexplained", symptoms=["incorrect"])
-    return CaseResult(passed=meets, status=status)
+    return CaseResult(passed=is_scored or None, status=status)

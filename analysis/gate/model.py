@@ -4,11 +4,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from pydantic import computed_field
+
 from stopline.analysis.critical.rules import Failure
 from stopline.analysis.diagnosis.model import Outcome
 from stopline.analysis.gate.cases import PASS, Split
 from stopline.analysis.gate.directions import Way
 from stopline.analysis.plan.metrics import Direction, Metric, is_named_for_harm
+from stopline.analysis.text import printable, quote
 from stopline.analysis.verdict import Comparison, Figure, Part, Verdict
 
 BASELINE, CANDIDATE = ARMS = ("baseline", "candidate")
@@ -17,9 +20,59 @@ Change = Literal["broke", "mended", "still_fails", "still_passes", "unjudged"]
 Format = Literal["cases", "events", "table", "bedrock", "promptfoo"]
 
 
+@dataclass(frozen=True, order=True, slots=True)
+class Place:
+    """Where a case is in an evaluation file, which is the way back to its question."""
+
+    unit: Literal["line", "row", "result"]
+    """A row is numbered as a spreadsheet shows it, and a result within one JSON document."""
+    number: int
+
+    def __str__(self) -> str:
+        return f"{self.unit} {self.number}"
+
+    def of(self, file: str) -> str:
+        return f"{file}:{self.number}" if self.unit == "line" else f"{file}, {self}"
+
+
+class Miss(Part):
+    """A score by which a case of an evaluation file fails."""
+
+    metric: str
+    value: float
+    pass_mark: float | None
+    """None where the score is the file's own pass or fail."""
+
+    @property
+    def side(self) -> Literal["below", "above", "failed"]:
+        if self.pass_mark is None:
+            return "failed"
+        return "below" if self.value < self.pass_mark else "above"
+
+    @property
+    def figures(self) -> dict[str, str]:
+        """With all its digits if rounding would put the value on the mark."""
+        mark, short = self.pass_mark or 0, round(self.value, 3)
+        is_clear = (short - mark) * (self.value - mark) > 0
+        return {"value": f"{short if is_clear else self.value:.12g}", "mark": f"{mark:.12g}"}
+
+    def __str__(self) -> str:
+        if self.pass_mark is None:
+            return f"{printable(self.metric)} says that it failed"
+        value, mark = self.figures.values()
+        return f"{printable(self.metric)} {value} is {self.side} the pass mark {mark}"
+
+
 class CaseResult(Outcome):
     passed: bool | None
     """None if an evaluation file has nothing that says so."""
+    missed: Sequence[Miss] = ()
+
+    @computed_field  # type: ignore[prop-decorator]
+    @property
+    def evidence(self) -> str:
+        """The other fields, in a sentence."""
+        return "; ".join(filter(None, [super().evidence, *map(str, self.missed)]))
 
 
 @dataclass(frozen=True)
@@ -39,8 +92,12 @@ class Run:
     """Cases whose permission depends on groups that they do not give."""
     problem: str | None = None
     """Why the run cannot be scored. Its critical failures count all the same."""
-    places: Mapping[str, int] = field(default_factory=dict)
-    """Where each case is in an evaluation file, which is the way back to its question."""
+    places: Mapping[str, Place] = field(default_factory=dict)
+
+    def case_name(self, id_: str) -> str:
+        """For a message. A hash alone would not lead anyone to the question."""
+        place = self.places.get(id_)
+        return f"{quote(id_)} ({place})" if place else quote(id_)
 
     def by_name(self, name: str) -> Mapping[str, float]:
         return next((values for m, values in self.values.items() if m.name == name), {})
@@ -56,6 +113,8 @@ class Paired(Comparison):
     groups_better: int
     p_value: Figure
     """Two-sided, of the exact sign test on those two counts."""
+    repeats_pass: bool = False
+    """The score is the cases' pass or fail over again, so `pass` decides for it."""
 
 
 def pass_row(rows: Iterable[Paired]) -> Paired | None:
@@ -79,6 +138,7 @@ class Fall(Part):
     metric: str
     baseline: float
     candidate: float | None
+    has_pass_mark: bool
 
 
 class CaseChange(Part):
@@ -92,13 +152,26 @@ class CaseChange(Part):
     candidate: CaseResult
     slips: list[Slip]
     falls: Sequence[Fall] = ()
-    line: int | None = None
-    """In the candidate's evaluation file. In one JSON document, it is the result's number."""
+    place: Place | None = None
+    """In the candidate's evaluation file."""
 
     @property
-    def is_at_risk(self) -> bool:
-        """Whether it matters, and got worse, and nothing says that it passes all the same."""
-        return self.high_risk and self.change == "unjudged" and bool(self.falls)
+    def fails_unmatched(self) -> bool:
+        """It may have broken, but the baseline has no pass or fail to show that."""
+        fails = self.candidate.passed is False and not self.candidate.critical
+        return fails and self.baseline.passed is None
+
+    @property
+    def risky_falls(self) -> list[Fall]:
+        """The falls of a high-risk case, where nothing says that the score is still good enough."""
+        # Where the right response was not to answer, that alone decides.
+        rightly_unanswered = self.candidate.passed and self.candidate.expected_status not in (
+            None,
+            "answered",
+        )
+        if not self.high_risk or self.change == "broke" or rightly_unanswered:
+            return []
+        return [fall for fall in self.falls if self.change == "unjudged" or not fall.has_pass_mark]
 
 
 class Version(Part):
@@ -127,6 +200,8 @@ class Criteria(Part):
     """
     pass_marks: dict[str, float] = {}  # noqa: RUF012
     """By score, the worst value with which a case of an evaluation file passes."""
+    verdicts: list[str] = []  # noqa: RUF012
+    """Of those scores, the ones that are the files' own pass or fail."""
 
     def direction(self, metric: Metric) -> Direction:
         said = self.better.get(metric.name)
@@ -139,6 +214,14 @@ class Criteria(Part):
         return metric.startswith("score.") and self.better.get(metric) not in ("neither", "unknown")
 
 
+def deciding_scores(rows: Iterable[Paired], criteria: Criteria) -> list[Paired]:
+    return [
+        row
+        for row in rows
+        if row.stratum is None and criteria.holds_on(row.metric) and not row.repeats_pass
+    ]
+
+
 class GateVerdict(Verdict):
     comparisons: list[Paired] = []  # type: ignore[assignment]  # noqa: RUF012
     criteria: Criteria
@@ -148,11 +231,6 @@ class GateVerdict(Verdict):
     splits: dict[Split, list[Paired]]
     versions: list[Version]
     cases: list[CaseChange]
-
-    @property
-    def deciding_scores(self) -> list[str]:
-        overall = (row.metric for row in self.comparisons if row.stratum is None)
-        return list(filter(self.criteria.holds_on, overall))
 
     @property
     def of_evaluations(self) -> bool:

@@ -32,6 +32,7 @@ def compare(
 
     The interval is two-sided, for this one look, and clustered. With a `margin`, harm rests on
     McNemar's exact test over groups, which holds at any size and gives repeats no extra say.
+    `alpha` is for showing harm or gain; the interval that is reported is always at 95%.
     """
     numbers: dict[Hashable, int] = {}
     cluster = [numbers.setdefault(pair[0], len(numbers)) for pair in pairs]
@@ -42,12 +43,14 @@ def compare(
     means[np.abs(means) <= noise] = 0
     yes_no = bool(np.isin(values, (0, 1)).all())
     difference, std_error = _mean_and_error(means, sizes, noise)
-    low, high = _bounds(means, sizes, noise, alpha, yes_no=yes_no)
+    low, high = tested = _bounds(means, sizes, noise, ALPHA, yes_no=yes_no)
+    if alpha != ALPHA:
+        tested = _bounds(means, sizes, noise, alpha, yes_no=yes_no)
     gains = means if metric.better == "higher" else -means
     worse, better = int((gains < 0).sum()), int((gains > 0).sum())
     p_value = float(mcnemar([[0, worse], [better, 0]], exact=True).pvalue)
-    if margin is None and low is not None and high is not None:
-        least, most = (low, high) if metric.better == "higher" else (-high, -low)
+    if margin is None and tested[0] is not None:
+        least, most = tested if metric.better == "higher" else (-tested[1], -tested[0])
         harm, gain = most < 0, least > 0
     else:
         harm, gain = p_value <= alpha and worse > better, p_value <= alpha and better > worse

@@ -3,16 +3,19 @@
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import zip_longest
+from itertools import groupby, zip_longest
 from typing import Any
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.gate.cases import Case
 from stopline.analysis.gate.directions import is_expense
 from stopline.analysis.gate.evaluation import Evaluation, Row, fingerprint, result_of
-from stopline.analysis.gate.model import Criteria
+from stopline.analysis.gate.model import Criteria, Place
 from stopline.analysis.text import count, quote
 from stopline.analysis.verdict import Note
+
+_FEW, _SMALL_SHARE = 3, 0.2
+_MOST_PLACES = 10
 
 
 @dataclass
@@ -38,12 +41,14 @@ def pair(
     """
     by_id = _share_ids(before, after)
     old, new = (_by_key(file, by_id=by_id) for file in (before, after))
-    found = Pairing(
-        problem=_one_sided(before, old, after, new) or _one_sided(after, new, before, old)
-    )
-    if by_id and not found.problem:
-        found.problem = _crossed(before, old, after, new)
-        found.notes += _reworded(old, new)
+    found = Pairing()
+    if lone := [*_one_sided(before, old, after, new), *_one_sided(after, new, before, old)]:
+        remedy = "run both sides on the same questions, and keep the row of one that crashed"
+        found.problem = "; ".join([*lone, remedy])
+    elif by_id:
+        reworded = _reworded(old, new)
+        found.problem = _crossed(before, old, after, new) or _unrelated(before, after, reworded)
+        found.notes += _rewording_note(reworded)
     named = _Listed(listed, questions, taken={*old, *new} if by_id else ())
     ids_of = Counter(rows[0].question for rows in new.values())
     for key in dict.fromkeys([*(key for key in old if key in new), *new]):
@@ -97,14 +102,30 @@ def _line_up(olds: list[Row], news: list[Row], criteria: Criteria) -> None:
         n for n in sorted(scored[0] & scored[1]) if criteria.holds_on(n) and not is_expense(n)
     ]
 
+    def alike(row: Row) -> list[str]:
+        return [traits[id(row)].get(trait, "") for trait in shared]
+
     def rank(row: Row) -> tuple[object, ...]:
         passed = result_of(row, criteria).passed
         values = [(name not in row.values, -row.values.get(name, 0)) for name in scores]
-        alike = [traits[id(row)].get(trait, "") for trait in shared]
-        return alike, (True, None, False).index(passed), row.failed, values
+        return alike(row), (True, None, False).index(passed), row.failed, values
 
     olds.sort(key=rank)
     news.sort(key=rank)
+    for _, pairs in groupby(zip(olds, news, strict=False), lambda pair: [*map(alike, pair)]):
+        repeats = list(pairs)
+        for name in scores:
+            if name not in criteria.pass_marks:
+                _match_ranks(name, repeats)
+
+
+def _match_ranks(score: str, repeats: Sequence[tuple[Row, Row]]) -> None:
+    """No one order suits every score, so the baseline's values are dealt out again by rank."""
+    both = [(old, new) for old, new in repeats if score in old.values and score in new.values]
+    both.sort(key=lambda pair: pair[1].values[score])
+    values = sorted(old.values[score] for old, _ in both)
+    for (old, _), value in zip(both, values, strict=True):
+        old.values[score] = value
 
 
 class _Listed:
@@ -163,8 +184,8 @@ def _share_ids(before: Evaluation, after: Evaluation) -> bool:
     unasked = next(((f, row) for f in files for row in f.rows if not row.question), None)
     if unasked and not has_ids:
         raise UserError(
-            f"{unasked[0].name}:{unasked[1].place}: this row has no question, and not every row of "
-            "both files has an id; give both files an `id` or a `question` in every row"
+            f"{unasked[1].place.of(unasked[0].name)}: this row has no question, and not every row "
+            "of both files has an id; give both files an `id` or a `question` in every row"
         )
     return bool(unasked)
 
@@ -176,8 +197,8 @@ def _by_key(file: Evaluation, *, by_id: bool) -> dict[str, list[Row]]:
     for key, repeats in rows.items():
         if other := next((row for row in repeats if row.question != repeats[0].question), None):
             raise UserError(
-                f"{file.name}:{other.place}: id {quote(key)} has another question at "
-                f"{file.name}:{repeats[0].place}; give each question its own id"
+                f"{other.place.of(file.name)}: id {quote(key)} has another question at "
+                f"{repeats[0].place}; give each question its own id"
             )
     return rows
 
@@ -187,21 +208,26 @@ def _one_sided(
     own: Mapping[str, Sequence[Row]],
     other_file: Evaluation,
     other: Mapping[str, Sequence[Row]],
-) -> str | None:
-    extra = [key for key, rows in own.items() if len(rows) > len(other.get(key, ()))]
-    if not extra:
-        return None
-    key = extra[0]
-    lack = f"is not in {other_file.name}"
-    if key in other:
-        lack = (
-            f"has {count(len(own[key]), 'row')} here and {len(other[key]):,} in {other_file.name}"
-        )
-    return (
-        f"{file.name}:{min(row.place for row in own[key])}: case {quote(key)} {lack}"
-        f"{_others(len(extra))}; run both sides on the same questions, and keep the row of one "
-        "that crashed"
-    )
+) -> Iterator[str]:
+    extra = {
+        min(row.place for row in rows): key
+        for key, rows in own.items()
+        if len(rows) > len(other.get(key, ()))
+    }
+    for is_repeated in (False, True):
+        if places := [place for place, key in extra.items() if (key in other) == is_repeated]:
+            key, lack = extra[places[0]], "is not"
+            if is_repeated:
+                lack = f"has {count(len(own[key]), 'row')} here and {len(other[key]):,}"
+            yield (
+                f"{places[0].of(file.name)}: case {quote(key)} {lack} in {other_file.name}"
+                f"{_likewise(places[1:])}"
+            )
+
+
+def _likewise(places: Sequence[Place]) -> str:
+    more = f" and {len(places) - _MOST_PLACES:,} more" if len(places) > _MOST_PLACES else ""
+    return f" (likewise {', '.join(map(str, places[:_MOST_PLACES]))}{more})" if places else ""
 
 
 def _crossed(
@@ -215,16 +241,35 @@ def _crossed(
     for key, (row, *_) in new.items():
         if row.question and row.question != old[key][0].question and row.question in asked:
             return (
-                f"{after.name}:{row.place}: the question of case {quote(key)} is that of "
+                f"{row.place.of(after.name)}: the question of case {quote(key)} is that of "
                 f"{quote(asked[row.question])} in {before.name}; give each question the same id in "
                 "both, or remove the ids"
             )
     return None
 
 
-def _reworded(old: Mapping[str, Sequence[Row]], new: Mapping[str, Sequence[Row]]) -> Iterator[Note]:
+def _reworded(
+    old: Mapping[str, Sequence[Row]], new: Mapping[str, Sequence[Row]]
+) -> dict[str, bool]:
+    """Whether the question differs, for each id that has one in both runs."""
     asked = ((key, old[key][0].question, rows[0].question) for key, rows in new.items())
-    if keys := [key for key, was, now in asked if was and now and was != now]:
+    return {key: was != now for key, was, now in asked if was and now}
+
+
+def _unrelated(before: Evaluation, after: Evaluation, reworded: Mapping[str, bool]) -> str | None:
+    """Any two sets whose ids number the rows share those ids."""
+    keys, total = [key for key in reworded if reworded[key]], len(reworded)
+    if len(keys) <= min(total / 2, max(_FEW, _SMALL_SHARE * total)):
+        return None
+    return (
+        f"{before.name} and {after.name} ask different questions under {len(keys):,} of their "
+        f"{count(total, 'id')}, such as {quote(keys[0])}; run both sides on the same questions, "
+        "or if these are rewordings of the same cases, leave the questions out of one file"
+    )
+
+
+def _rewording_note(reworded: Mapping[str, bool]) -> Iterator[Note]:
+    if keys := [key for key in reworded if reworded[key]]:
         message = (
             f"the runs ask different questions under one id in {count(len(keys), 'case')}, such as "
             f"{quote(keys[0])}"

@@ -9,9 +9,9 @@ from stopline.analysis.critical.attribution import NAMED_REQUESTS
 from stopline.analysis.gate.cases import Case
 from stopline.analysis.gate.directions import is_expense
 from stopline.analysis.gate.evaluation import JUDGE
-from stopline.analysis.gate.model import CANDIDATE, CaseChange, Criteria, Fall, Paired, Run
-from stopline.analysis.gate.paired import ALPHA, compare
-from stopline.analysis.text import change, count, printable, quote
+from stopline.analysis.gate.model import ARMS, CANDIDATE, CaseChange, Criteria, Fall, Paired, Run
+from stopline.analysis.gate.paired import ALPHA
+from stopline.analysis.text import change, count, printable
 from stopline.analysis.verdict import Check, Note, Reason
 
 _RULE_OF_THREE = 3
@@ -21,10 +21,8 @@ _ROUNDING_NOISE = 1e-9
 class Scores:
     """The scores that say how good the answers are, and whose direction is known."""
 
-    def __init__(
-        self, cases: Sequence[Case], baseline: Run, candidate: Run, criteria: Criteria
-    ) -> None:
-        self._cases = cases
+    def __init__(self, baseline: Run, candidate: Run, criteria: Criteria) -> None:
+        self._name = candidate.case_name
         self._baseline, self._candidate, self._criteria = baseline, candidate, criteria
         self._values = {
             name: (baseline.by_name(name), candidate.by_name(name))
@@ -41,26 +39,35 @@ class Scores:
             if was is not None and was != now:
                 fall = None if now is None else -self._gain(name, now - was)
                 if fall is None or fall > self.margins[name] + _ROUNDING_NOISE:
-                    found.append(Fall(metric=name, baseline=was, candidate=now))
+                    marked = name in self._criteria.pass_marks
+                    found.append(
+                        Fall(metric=name, baseline=was, candidate=now, has_pass_mark=marked)
+                    )
         return found
 
     def gap(self, changes: Sequence[CaseChange]) -> str | None:
-        """Why too little was scored. A judge fails most on the worst answers, so a score that
-        the candidate lacks cannot be taken as missing at random."""
+        """Why too little was scored."""
+        return self._lost() or self._unjudged(changes) or self._unmatched(changes)
+
+    def _lost(self) -> str | None:
+        """A judge fails most on the worst answers, so a score that the candidate lacks cannot be
+        taken as missing at random."""
         for name, (before, after) in self._values.items():
             lost, gained = [id_ for id_ in before if id_ not in after], after.keys() - before.keys()
             if self._too_many(len(lost), len(gained), len(before)):
                 return (
                     f"the candidate lacks {printable(name)} in {len(lost):,} of the "
                     f"{count(len(before), 'case')} that have it in the baseline, such as "
-                    f"{quote(lost[0])}; score them again, or set it aside with --better "
-                    f"{printable(name)}=neither"
+                    f"{self._name(lost[0])}; {_score_again(name)}"
                 )
-        crashed = [c.id for c in changes if c.change == "unjudged" and _only_candidate_failed(c)]
+        return None
+
+    def _unjudged(self, changes: Sequence[CaseChange]) -> str | None:
+        crashed = [c.id for c in changes if _only_candidate_failed(c)]
         if self._too_many(len(crashed), 0, len(changes)):
             return (
                 f"the candidate gave no answer in {count(len(crashed), 'case')} that the baseline "
-                f"answered, such as {quote(crashed[0])}; mend them and run it again"
+                f"answered, such as {self._name(crashed[0])}; mend them and run it again"
             )
         paired = {id_ for old, new in self._values.values() for id_ in old.keys() & new.keys()}
         risky = (case for case in changes if case.high_risk and case.change == "unjudged")
@@ -70,8 +77,8 @@ class Scores:
             if not case.falls and (case.candidate.passed is False or case.id not in paired)
         ]:
             return (
-                f"nothing shows whether high-risk case {quote(blind[0])} got worse, since a run "
-                "lacks its result; score it in both"
+                f"nothing shows whether high-risk case {self._name(blind[0])} got worse, since a "
+                "run lacks its result; score it in both"
             )
         seen = sum(
             (case.id in paired or case.change != "unjudged")
@@ -85,6 +92,28 @@ class Scores:
             "by a score of quality that both runs have; score both runs alike, and give each "
             "score's direction with --better"
         )
+
+    def _unmatched(self, changes: Sequence[CaseChange]) -> str | None:
+        """What the baseline lacks is left out of both sides, however badly the candidate did."""
+        failing = [case.id for case in changes if case.fails_unmatched]
+        if len(failing) > self._criteria.margin * len(changes):
+            return (
+                f"the candidate fails {count(len(failing), 'case')} in which the baseline has no "
+                f"pass or fail, such as {self._name(failing[0])}; score the baseline again"
+            )
+        # A score that the baseline's file does not even name is a new one, and gets a note.
+        named = {metric.name for metric in self._baseline.values}
+        for name, (before, after) in self._values.items():
+            if name in self._criteria.pass_marks and not before.keys() & after.keys():
+                return f"no case has {printable(name)} in both runs to hold to its pass mark"
+            alone = [id_ for id_ in after if id_ not in before]
+            if name in named and len(alone) > self._criteria.margin * len(after):
+                return (
+                    f"the baseline lacks {printable(name)} in {len(alone):,} of the "
+                    f"{count(len(after), 'case')} that have it in the candidate, such as "
+                    f"{self._name(alone[0])}; {_score_again(name)}"
+                )
+        return None
 
     def direction(self, rows: Sequence[Paired]) -> Check:
         """Until a score moves, it does not matter which way is better."""
@@ -106,8 +135,8 @@ class Scores:
         return Check(ok=False, message=message)
 
     def holds(self, changes: Sequence[CaseChange], rows: Sequence[Paired]) -> Iterator[Reason]:
-        if fell := [case for case in changes if case.is_at_risk]:
-            fall = fell[0].falls[0]
+        if fell := [case for case in changes if case.risky_falls]:
+            fall = fell[0].risky_falls[0]
             now = "no score" if fall.candidate is None else f"{fall.candidate:.3g}"
             more = f", and {count(len(fell) - 1, 'other')} got worse too" if len(fell) > 1 else ""
             yield Reason(
@@ -115,19 +144,17 @@ class Scores:
                 arm=CANDIDATE,
                 metric=fall.metric,
                 message=(
-                    f"in high-risk case {quote(fell[0].id)}, {printable(fall.metric)} went from "
-                    f"{fall.baseline:.3g} to {now}{more}. Nothing says whether it still passes; "
-                    "mend it, or give the score a --pass-mark"
+                    f"in high-risk case {self._name(fell[0].id)}, {printable(fall.metric)} went "
+                    f"from {fall.baseline:.3g} to {now}{more}. Nothing says that this is good "
+                    "enough; mend it, or give the score a --pass-mark"
                 ),
                 requests=[case.id for case in fell[:NAMED_REQUESTS]],
                 failures=len(fell),
             )
         for row in self._open(rows):
-            # The one pass or fail that a case has is judged as `pass`.
-            is_pass = row.scale == "share" and {row.metric} == self._criteria.pass_marks.keys()
-            if self._gain(row.metric, row.difference or 0) < 0 and not is_pass:
+            if self._gain(row.metric, row.difference or 0) < 0 and not row.repeats_pass:
                 fall_by, margin = (
-                    change(size, row.scale, signed=False)
+                    change(abs(size), row.scale, signed=False)
                     for size in (row.difference or 0, self.margins[row.metric])
                 )
                 message = (
@@ -138,19 +165,29 @@ class Scores:
                 rule = f"evidence.{row.metric}"
                 yield Reason(rule=rule, arm=CANDIDATE, metric=row.metric, message=message)
 
-    def notes(self, rows: Sequence[Paired]) -> Iterator[Note]:
+    def notes(self, changes: Sequence[CaseChange], rows: Sequence[Paired]) -> Iterator[Note]:
         if not self._candidate.checked.get(rules.PERMISSION) and not self._candidate.failures:
             message = "these files do not show who may read what, so no permission was checked"
             yield Note(code="no_permissions", message=message)
         if names := [row.metric for row in self._open(rows)]:
             message = f"the set is too small to rule out a fall in {printable(', '.join(names))}"
             yield Note(code="small_set", message=message, figures={"metrics": names})
-        cases = len(self._candidate.results)
-        if names := [n for n, (a, b) in self._values.items() if len(a.keys() & b.keys()) < cases]:
+        for arm, run in zip(ARMS, (self._baseline, self._candidate), strict=True):
+            scored = {m.name: len(of) for m, of in run.values.items() if m.name in self._values}
+            if names := [name for name, cases in scored.items() if cases < len(run.results)]:
+                message = (
+                    f"the {arm} lacks these in some cases, which are left out of them: "
+                    f"{printable(', '.join(names))}"
+                )
+                yield Note(
+                    code="partly_scored", message=message, figures={"arm": arm, "metrics": names}
+                )
+        if failing := sum(case.fails_unmatched for case in changes):
             message = (
-                f"some cases lack these, and are left out of them: {printable(', '.join(names))}"
+                f"the candidate fails {count(failing, 'case')} in which the baseline has no pass "
+                "or fail, and `pass` leaves them out"
             )
-            yield Note(code="partly_scored", message=message, figures={"metrics": names})
+            yield Note(code="unmatched_failures", message=message, figures={"n": failing})
         judges = [set(run.versions.get(JUDGE, ())) for run in (self._baseline, self._candidate)]
         if all(judges) and judges[0] != judges[1]:
             message = "the runs had different judges or assertions, so a change may be the judge's"
@@ -161,8 +198,7 @@ class Scores:
         for row in rows:
             if row.stratum or row.metric not in self.margins or row.status != "inconclusive":
                 continue
-            # Every score must rule it out, so for this they need not share α as the row's do.
-            if not self._is_bounded(row) and not self._is_bounded(self._alone(row)):
+            if not self._is_bounded(row):
                 yield row
 
     def _is_bounded(self, row: Paired) -> bool:
@@ -170,12 +206,6 @@ class Scores:
             return not row.groups_worse and row.groups * self._criteria.margin >= _RULE_OF_THREE
         worst = min(self._gain(row.metric, bound) for bound in (row.low, row.high))
         return worst >= -self.margins[row.metric]
-
-    def _alone(self, row: Paired) -> Paired:
-        metric = next(metric for metric in self._baseline.values if metric.name == row.metric)
-        before, after = self._values[row.metric]
-        both = (case for case in self._cases if case.id in before and case.id in after)
-        return compare(metric, [(case.cluster, before[case.id], after[case.id]) for case in both])
 
     def _gain(self, name: str, difference: float) -> float:
         return difference if self._criteria.better[name] == "higher" else -difference
@@ -187,11 +217,11 @@ class Scores:
 
 
 def _only_candidate_failed(case: CaseChange) -> bool:
-    return (
-        case.candidate.passed is False
-        and case.baseline.passed is None
-        and bool({"failed", "wrong_status"} & {*case.candidate.symptoms})
-    )
+    return case.fails_unmatched and bool({"failed", "wrong_status"} & {*case.candidate.symptoms})
+
+
+def _score_again(name: str) -> str:
+    return f"score them again, or set it aside with --better {printable(name)}=neither"
 
 
 def _span(before: Mapping[str, float], after: Mapping[str, float]) -> float:

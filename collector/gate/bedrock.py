@@ -6,6 +6,7 @@ from typing import Any
 
 from stopline.analysis.gate.directions import Way, way_of
 from stopline.analysis.gate.evaluation import JUDGE, Evaluation, Row
+from stopline.analysis.gate.model import Place
 from stopline.collector.gate.fields import Reading, digest, is_grade, label, question
 
 Record = Mapping[str, Any]
@@ -17,7 +18,7 @@ def is_bedrock(record: Record) -> bool:
     return "conversationTurns" in record or "automatedEvaluationResult" in record
 
 
-def read_bedrock(records: Iterable[tuple[int, Record]], reading: Reading) -> Evaluation:
+def read_bedrock(records: Iterable[tuple[Place, Record]], reading: Reading) -> Evaluation:
     reading.refuse_pick()
     rows: list[Row] = []
     ways: dict[str, Way] = {}
@@ -37,7 +38,7 @@ def read_bedrock(records: Iterable[tuple[int, Record]], reading: Reading) -> Eva
 
 def _rows(
     record: Record,
-    place: int,
+    place: Place,
     reading: Reading,
     ways: dict[str, Way],
     versions: dict[str, set[str]],

@@ -12,6 +12,7 @@ from typing import Any
 from stopline.analysis.errors import UserError
 from stopline.analysis.gate.directions import way_of
 from stopline.analysis.gate.evaluation import Evaluation
+from stopline.analysis.gate.model import Place
 from stopline.collector.events.lines import MAX_LINE_BYTES
 from stopline.collector.events.schema import EVENT_TYPES, PERMISSIONS
 from stopline.collector.files.csv_table import DelimitedTable, Layout, NoHeaderError
@@ -107,7 +108,11 @@ def _fields_in(cells: Sequence[str]) -> set[str]:
 
 def _read_cells(table: Table, reading: Reading) -> Evaluation:
     places, rows = [], []
-    for place, cells, problem in table.rows(range(len(table.header))):
+    inner_lines = "".join(table.header).count("\n") * isinstance(table, DelimitedTable)
+    for number, cells, problem in table.rows(range(len(table.header))):
+        place = Place("row", number - inner_lines)
+        if isinstance(table, DelimitedTable):  # which counts lines, and a cell may hold many
+            inner_lines += sum(cell.count("\n") for cell in cells)
         if any(map(str.strip, cells)):
             if problem:
                 raise reading.refusal(place, problem)
@@ -121,33 +126,38 @@ def _read_cells(table: Table, reading: Reading) -> Evaluation:
     return read_table(columns, places, reading)
 
 
-def _records(source: Source, reading: Reading) -> Iterator[tuple[int, Record]]:
+def _records(source: Source, reading: Reading) -> Iterator[tuple[Place, Record]]:
     for place, record in _values(source, reading):
         if not isinstance(record, dict):
             raise reading.refusal(place, "this is not a JSON object; write one for each case")
         yield place, record
 
 
-def _values(source: Source, reading: Reading) -> Iterator[tuple[int, object]]:
+def _values(source: Source, reading: Reading) -> Iterator[tuple[Place, object]]:
     """Each line of JSON Lines, or each result in one document."""
     with source.open() as stream:
         text = TextIOWrapper(stream, encoding="utf-8-sig")
         try:
             # Files joined with `cat` have a byte order mark at each joint.
             lines = ((n, s.lstrip("\ufeff")) for n, s in enumerate(text, 1) if not s.isspace())
-            place, line = next(lines)
+            number, line = next(lines)
             first = None
             with suppress(ValueError, RecursionError):
                 first = json.loads(line)
             if first is None:
-                yield from enumerate(_results(_parsed(line + text.read(), place, reading)), 1)
+                yield from _numbered(_parsed(line + text.read(), number, reading))
             elif (second := next(lines, None)) is None:
-                yield from enumerate(_results(first), 1)
+                yield from _numbered(first)
             else:
-                yield place, first
-                yield from ((n, _parsed(s, n, reading)) for n, s in chain([second], lines))
+                yield Place("line", number), first
+                for number, line in chain([second], lines):
+                    yield Place("line", number), _parsed(line, number, reading)
         except UnicodeDecodeError:
             raise reading.refusal(None, "this is not UTF-8 text; save it as UTF-8") from None
+
+
+def _numbered(document: object) -> Iterator[tuple[Place, object]]:
+    return ((Place("result", n), result) for n, result in enumerate(_results(document), 1))
 
 
 def _parsed(text: str, line: int, reading: Reading) -> object:
@@ -160,7 +170,9 @@ def _parsed(text: str, line: int, reading: Reading) -> object:
         )
     except (ValueError, RecursionError):
         cause = "it is nested too deeply, or a number is too long"
-    raise reading.refusal(line, f"not valid JSON ({cause}); if it was cut short, save it again")
+    raise reading.refusal(
+        Place("line", line), f"not valid JSON ({cause}); if it was cut short, save it again"
+    )
 
 
 def _results(document: Any) -> Iterable[object]:

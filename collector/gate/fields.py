@@ -13,6 +13,7 @@ from stopline.analysis.errors import UserError
 from stopline.analysis.gate.cases import Risk, Split
 from stopline.analysis.gate.directions import Way
 from stopline.analysis.gate.evaluation import fingerprint
+from stopline.analysis.gate.model import Place
 from stopline.analysis.text import count, printable, quote
 from stopline.collector.events.grades import GRADES
 from stopline.collector.events.schema import MAX_AMOUNT, MAX_NAME_LENGTH
@@ -38,10 +39,10 @@ class Reading:
     said: Mapping[str, Way] = field(default_factory=dict)
     pick: str | None = None
 
-    def refusal(self, place: int | None, problem: str) -> UserError:
-        return UserError(f"{self.name}:{place}: {problem}" if place else f"{self.name}: {problem}")
+    def refusal(self, place: Place | None, problem: str) -> UserError:
+        return UserError(f"{place.of(self.name) if place else self.name}: {problem}")
 
-    def score(self, metric: str, value: object, place: int) -> float | None:
+    def score(self, metric: str, value: object, place: Place) -> float | None:
         try:
             return number(value)
         except ValueError:
@@ -54,7 +55,7 @@ class Reading:
                 f"aside with --better {printable(metric)}=neither",
             ) from None
 
-    def labels(self, fields: Mapping[str, Any], place: int) -> dict[str, str]:
+    def labels(self, fields: Mapping[str, Any], place: Place) -> dict[str, str]:
         found = {name: text for name in LABELS if (text := label(fields.get(name)))}
         for name in found.keys() & _CHOICES.keys():
             found[name] = found[name].lower()
@@ -69,7 +70,7 @@ class Reading:
         if self.pick is not None:
             raise self.refusal(None, "it does not tell systems apart, so --pick has no choice")
 
-    def picked(self, systems: Mapping[str, Collection[str]]) -> str:
+    def picked(self, systems: Mapping[str, Collection[str]], legend: str = "") -> str:
         """`systems` gives each one's title with its other names. Only one will ship, so the
         gains of one must not offset the losses of another."""
         found = [t for t, names in systems.items() if self.pick in (None, t, *names)]
@@ -79,7 +80,7 @@ class Reading:
         if self.pick is not None:
             problem = f"--pick {quote(self.pick)} names {len(found)} of its systems"
         titles = ", ".join(map(quote, list(systems)[:_MOST_LISTED]))
-        raise self.refusal(None, f"{problem}; choose with --pick among {titles}")
+        raise self.refusal(None, f"{problem}; choose with --pick among {titles}{legend}")
 
 
 def number(value: object) -> float | None:

@@ -4,22 +4,24 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from stopline.analysis.gate.directions import Way, way_of
-from stopline.analysis.gate.evaluation import COST, JUDGE, LATENCY, Evaluation, Row
+from stopline.analysis.gate.evaluation import COST, JUDGE, LATENCY, OVERALL, Evaluation, Row
+from stopline.analysis.gate.model import Place
 from stopline.collector.gate.fields import QUESTIONS, Reading, digest, label, question
 
 Result = Mapping[str, Any]
 
-_SUCCESS, _SCORE = "score.success", "score.score"
+_SUCCESS = "score.success"
 _PROVIDER_ERROR = 2
 _SHORT_HASH = 12
+_LEGEND = ", or just its number: each is one prompt with one provider, in promptfoo's order"
 
 
 def is_promptfoo(record: Result) -> bool:
     return {"success", "namedScores"} <= record.keys() or "gradingResult" in record
 
 
-def read_promptfoo(records: Iterable[tuple[int, Result]], reading: Reading) -> Evaluation:
-    ways: dict[str, Way] = {_SUCCESS: "higher", _SCORE: "higher"}
+def read_promptfoo(records: Iterable[tuple[Place, Result]], reading: Reading) -> Evaluation:
+    ways: dict[str, Way] = {_SUCCESS: "higher", OVERALL: "higher"}
     systems: dict[tuple[int, str, str, str], list[Row]] = {}
     for place, result in records:
         try:
@@ -31,7 +33,7 @@ def read_promptfoo(records: Iterable[tuple[int, Result]], reading: Reading) -> E
             ) from None
     titled = {f"{n} {s[1] or s[2]}".strip(): s for n, s in enumerate(sorted(systems), 1)}
     names = {title: (title.partition(" ")[0], *system[1:3]) for title, system in titled.items()}
-    _, name, provider, prompt = system = titled[reading.picked(names)]
+    _, name, provider, prompt = system = titled[reading.picked(names, _LEGEND)]
     rows = systems[system]
     if len({row.id for row in rows}) < len({(row.id, row.question) for row in rows}):
         for row in rows:
@@ -52,7 +54,7 @@ def _system(result: Result) -> tuple[int, str, str, str]:
     return int(result.get("promptIdx") or 0), name, id_, template[:_SHORT_HASH]
 
 
-def _row(result: Result, place: int, reading: Reading, ways: dict[str, Way]) -> Row:
+def _row(result: Result, place: Place, reading: Reading, ways: dict[str, Way]) -> Row:
     test = result.get("testCase") or {}
     # The test's own are as they were written, and the result's as a script filled them in.
     given = test.get("vars") or result["vars"] or {}
@@ -84,7 +86,7 @@ def _row(result: Result, place: int, reading: Reading, ways: dict[str, Way]) -> 
 
 def _values(result: Result, ways: dict[str, Way], *, crashed: bool) -> Iterator[tuple[str, object]]:
     if crashed:
-        yield from ((_SUCCESS, 0), (_SCORE, 0))
+        yield from ((_SUCCESS, 0), (OVERALL, 0))
         return
     if not (result.get("response") or {}).get("cached"):
         yield from ((LATENCY.name, result.get("latencyMs")), (COST.name, result.get("cost")))
@@ -97,7 +99,7 @@ def _values(result: Result, ways: dict[str, Way], *, crashed: bool) -> Iterator[
         if not result["success"] and any(map(_has_failed, parts)):
             yield _SUCCESS, 0
         return
-    yield from ((_SUCCESS, result["success"]), (_SCORE, result.get("score")))
+    yield from ((_SUCCESS, result["success"]), (OVERALL, result.get("score")))
     asserted = {_metric(part) for part in parts if not part.get("namedScores") or _is_set(part)}
     for name, value in (result.get("namedScores") or {}).items():
         metric = f"score.named.{name}" if name in ("success", "score") else f"score.{name}"

@@ -49,7 +49,7 @@ def request_lines(rows: Mapping[str, Row]) -> Iterator[Line]:
     """What an evaluation shows of each case besides its scores."""
     for id_, row in rows.items():
         request = {"type": "request", "request_id": id_, "status": row.status or "answered"}
-        yield Line(row.place, to_json({**request, **row.documents}))
+        yield Line(row.place.number, to_json({**request, **row.documents}))
 
 
 class RunLines:

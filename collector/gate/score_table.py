@@ -8,10 +8,11 @@ from typing import Any, get_args
 
 from stopline.analysis.gate.directions import Way, way_of
 from stopline.analysis.gate.evaluation import Evaluation, Row, fingerprint
+from stopline.analysis.gate.model import Place
 from stopline.analysis.plan.metrics import Status
 from stopline.analysis.text import quote
 from stopline.analysis.verdict import Note
-from stopline.collector.files.cells import IdList
+from stopline.collector.files.cells import MISSING, IdList
 from stopline.collector.files.table import BadCell
 from stopline.collector.gate.fields import (
     LABELS,
@@ -32,6 +33,13 @@ NO_KEY = (
 )
 
 _SYSTEMS = ("arm", "variant", "system", "provider", "model")
+# How the system was set up, which is a version and no score.
+_SETTING = re.compile(
+    r"((retriev(al|er)|rerank(er|ing)?|search|similarity|llm|model|generation|judge|config|params?)_)*"
+    r"(top_?[knp]|(fetch_)?k|temperature|(chunk|batch|window)_(size|overlap)|overlap_size"
+    r"|(score_)?threshold|cutoff|max_(\w+_)?(tokens|length|results|retries)"
+    r"|(frequency|presence|repetition)_penalty|num_beams|ef_search|nprobe)"
+)
 _TRAITS = ("reference", "ground_truth", "expected_output", "user", "role", "persona_name")
 # A column that is called `context` or `expected` holds text as often as ids.
 _DOCUMENTS = {
@@ -41,6 +49,8 @@ _DOCUMENTS = {
     "cited_ids": "cited",
 }
 _VERDICTS = ("correct", "is_correct", "pass", "passed", "success")
+_RESULTS = ("result", "verdict", "결과", "판정", "정답_여부", "정답여부")
+_TICKS = {**dict.fromkeys("o○◯⭕", True), **dict.fromkeys("x\N{MULTIPLICATION SIGN}✕❌", False)}
 _ERRORS = ("error", "error_message", "exception")
 _STATUSES = {
     **{status: status for status in get_args(Status)},
@@ -56,6 +66,8 @@ _NO_SCORE = re.compile(
 )
 _QUESTION_MARKS = ("?", "\N{FULLWIDTH QUESTION MARK}")
 _WORDS_OF_A_SENTENCE = 4
+# Chinese, Japanese, Thai and hurried Korean have no spaces to count words by.
+_UNSPACED_SENTENCE = re.compile(r"[^\W\d_\x00-\u0dff]{5}")
 _MOST_NAMED = 20
 _SAMPLED = 1_000
 
@@ -65,9 +77,9 @@ def folded(column: str) -> str:
 
 
 def read_table(
-    columns: Sequence[tuple[str, Cells]], places: Sequence[int], reading: Reading
+    columns: Sequence[tuple[str, Cells]], places: Sequence[Place], reading: Reading
 ) -> Evaluation:
-    """`columns` have their names as written, and `places` gives each row's line."""
+    """`columns` have their names as written, and `places` says where each row is."""
     table = _Table(columns, places, reading)
     versions = table.pick_system()
     ids, questions = table.keys()
@@ -98,7 +110,7 @@ def read_table(
 
 class _Table:
     def __init__(
-        self, columns: Sequence[tuple[str, Cells]], places: Sequence[int], reading: Reading
+        self, columns: Sequence[tuple[str, Cells]], places: Sequence[Place], reading: Reading
     ) -> None:
         self.places, self._reading = places, reading
         self.cells: dict[str, Cells] = {}
@@ -110,7 +122,7 @@ class _Table:
         for name, cells in columns:
             if (key := folded(name)) in self.cells and not _NO_SCORE.search(key):
                 raise reading.refusal(None, f"two columns are called {quote(name)}; rename one")
-            self.cells[key], self._unused[key] = cells, name.strip()
+            self.cells[key], self._unused[key] = _ticks_in_words(key, cells), name.strip()
         self._id = next((name for name in IDS if name in self.cells), "")
         self._question = next((name for name in QUESTIONS if name in self.cells), "")
         if not self._id and not self._question:
@@ -120,14 +132,15 @@ class _Table:
             raise reading.refusal(None, f"its rows are of one metric each; {remedy}")
         names = [label(self.cells[key][-1]) or "" for key in (self._id, self._question) if key]
         self._summary = (
-            places[-1] if len(places) > 1 and "".join(names).lower() in _SUMMARIES else 0
+            places[-1] if len(places) > 1 and "".join(names).lower() in _SUMMARIES else None
         )
         if self._summary:
             self._keep(range(len(places) - 1))
 
     def pick_system(self) -> dict[str, list[str]]:
         """Keeps the rows of one system where several answered each case. Returns the versions."""
-        columns = {n: [label(c) or "" for c in self.cells[n]] for n in _SYSTEMS if n in self.cells}
+        names = [*(name for name in _SYSTEMS if name in self.cells), *self._settings()]
+        columns = {name: [label(str(cell)) or "" for cell in self.cells[name]] for name in names}
         cases = list(map(str, self.cells[self._question or self._id]))
         telling: list[list[str]] = []
         for column in columns.values():
@@ -141,7 +154,7 @@ class _Table:
             titled = {" ".join(system): system for system in systems}
             picked = titled[self._reading.picked(titled)]
             self._keep([n for n, system in enumerate(systems) if system == picked])
-        found = {name: set(map(label, set(map(str, self._take(name))))) for name in _SYSTEMS}
+        found = {name: set(map(label, set(map(str, self._take(name))))) for name in names}
         return {name: sorted(filter(None, values)) for name, values in found.items() if any(values)}
 
     def keys(self) -> tuple[list[str | None], list[str | None]]:
@@ -157,7 +170,7 @@ class _Table:
             return blank, [
                 q or question(cell) for q, cell in zip(questions, self.cells[self._id], strict=True)
             ]
-        return ids, questions
+        return [f"q-{q}" if id_ and fingerprint(id_) == q else id_ for id_, q in both], questions
 
     def statuses(self) -> list[str | None]:
         found: list[str | None] = [None] * len(self.places)
@@ -200,7 +213,7 @@ class _Table:
         return {name: self._take(name) for name in names if name in self.cells}
 
     def documents(self) -> list[dict[str, list[str]] | None]:
-        def lists(cells: Mapping[str, Any], place: int) -> dict[str, list[str]]:
+        def lists(cells: Mapping[str, Any], place: Place) -> dict[str, list[str]]:
             found = {}
             for name, cell in cells.items():
                 try:
@@ -236,22 +249,31 @@ class _Table:
             if not _NO_SCORE.fullmatch(key) and key not in (*_TRAITS, *QUESTIONS, *IDS)
             if not _NO_SCORE.search(key) or _mostly_numbers(self.cells[key])
         ]:
-            listed = ", ".join(map(quote, names[:_MOST_NAMED]))
+            named = names[:_MOST_NAMED]
+            listed = ", ".join(map(quote, named))
             message = (
                 f"these columns were not taken for scores, unless --better names them: {listed}"
             )
-            yield Note(code="unknown_fields", message=message)
+            yield Note(code="unread_columns", message=message, figures={"columns": named})
         if self._summary:
-            message = f"{self._reading.name}:{self._summary} sums up the others, and was left out"
+            message = f"{self._summary.of(self._reading.name)} sums up the others, and was left out"
             yield Note(code="summary_row", message=message)
 
     def each_row(
-        self, columns: Mapping[str, Cells], read: Callable[[Mapping[str, Any], int], Any]
+        self, columns: Mapping[str, Cells], read: Callable[[Mapping[str, Any], Place], Any]
     ) -> list[Any]:
         if not columns:
             return [None] * len(self.places)
         rows = zip(self.places, *columns.values(), strict=True)
         return [read(dict(zip(columns, cells, strict=True)), place) for place, *cells in rows]
+
+    def _settings(self) -> list[str]:
+        return [
+            key
+            for key, name in self._unused.items()
+            if _SETTING.fullmatch(key) and f"score.{name}" not in self._reading.said
+            if all(map(_is_number, self.cells[key]))
+        ]
 
     def _take(self, name: str) -> Cells:
         self._unused.pop(name, None)
@@ -266,10 +288,25 @@ class _Table:
 def _is_question(id_: str, asked: str | None) -> bool:
     if id_.endswith(_QUESTION_MARKS):
         return True
-    words = len(id_.split())
-    return (
-        words >= _WORDS_OF_A_SENTENCE if asked is None else words > 1 and fingerprint(id_) == asked
-    )
+    words = id_.split()
+    if asked is not None:
+        return len(words) > 1 and fingerprint(id_) == asked
+    # `case 12` is a name, and `reset password` may be all that was asked.
+    plain = sum(not re.search(r"\d", word) for word in words)
+    return len(words) >= _WORDS_OF_A_SENTENCE or plain > 1 or bool(_UNSPACED_SENTENCE.search(id_))
+
+
+def _ticks_in_words(key: str, cells: Cells) -> Cells:
+    """O is yes and X is no, but an X with no O beside it may be a tick in a box."""
+    ticks = []
+    for cell in cells:
+        text = "" if cell is None else str(cell).strip().lower()
+        if text not in _TICKS and text not in MISSING:
+            return cells
+        ticks.append(_TICKS.get(text))
+    if key in (*_VERDICTS, *_RESULTS):
+        return [{True: "pass", False: "fail", None: None}[tick] for tick in ticks]
+    return ticks if any(ticks) and key not in (*IDS, *QUESTIONS, *LABELS) else cells
 
 
 def _is_score(key: str, metric: str, cells: Cells) -> bool:

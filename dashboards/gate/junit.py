@@ -1,8 +1,9 @@
 """The gate's verdict as JUnit XML. It has a failure exactly when the gate does not advance."""
 
+from collections.abc import Iterable
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from stopline.analysis.gate.model import CaseChange, GateVerdict
+from stopline.analysis.gate.model import CANDIDATE, CaseChange, Fall, GateVerdict
 from stopline.analysis.text import printable
 
 # Each is a test whether it trips or not, so that CI can show its history.
@@ -23,7 +24,7 @@ def gate_junit(verdict: GateVerdict) -> str:
             _mark(test, "failure", "; ".join(f"{r.rule}: {r.message}" for r in tripped))
     cases = SubElement(root, "testsuite", name="cases")
     for case in verdict.cases:
-        _add_case(cases, case, blocks=verdict.decision != "advance")
+        _add_case(cases, case, verdict)
     for element in (root, rules, cases):
         for attribute, tag in (("tests", "testcase"), ("failures", "failure"), ("errors", "error")):
             element.set(attribute, str(len(list(element.iter(tag)))))
@@ -32,25 +33,36 @@ def gate_junit(verdict: GateVerdict) -> str:
     return tostring(root, "unicode", xml_declaration=True) + "\n"
 
 
-def _add_case(suite: Element, case: CaseChange, *, blocks: bool) -> None:
-    place = f"stopline.gate.{case.split or 'cases'}"
-    test = SubElement(suite, "testcase", classname=place, name=printable(case.id))
-    why = f"{case.candidate.stage}: {case.candidate.evidence}"
-    if case.candidate.critical or (case.change == "broke" and blocks):
-        _mark(test, "failure", why)
-    elif case.is_at_risk:
-        _mark(test, "failure", f"high risk, and worse in {_fallen(case)}")
-    elif case.change == "unjudged":
-        worse = f"; worse in {_fallen(case)}" if case.falls else ""
-        _mark(test, "skipped", f"nothing says whether it passes{worse}")
-    elif case.change == "broke":
-        _mark(test, "skipped", f"broke, within what the gate allows; {why}")
-    elif case.change == "still_fails":
-        _mark(test, "skipped", f"fails on the baseline too; {why}")
+def _add_case(suite: Element, case: CaseChange, verdict: GateVerdict) -> None:
+    split = f"stopline.gate.{case.split or 'cases'}"
+    test = SubElement(suite, "testcase", classname=split, name=printable(case.id))
+    if found := _outcome(case, blocks=verdict.decision != "advance"):
+        # The name has no place in it, so that a case keeps its history when rows move.
+        where = f"{case.place.of(verdict.inputs[CANDIDATE].file)}: " if case.place else ""
+        _mark(test, found[0], where + found[1])
 
 
-def _fallen(case: CaseChange) -> str:
-    return ", ".join(fall.metric for fall in case.falls)
+def _outcome(case: CaseChange, *, blocks: bool) -> tuple[str, str] | None:
+    result = case.candidate
+    why = result.evidence if result.missed else f"{result.stage}: {result.evidence}"
+    if result.critical or (case.change == "broke" and blocks):
+        return "failure", why
+    if case.risky_falls:
+        return "failure", f"high risk, and worse in {_fallen(case.risky_falls)}"
+    if case.fails_unmatched:
+        return "skipped", f"fails, and the baseline has no pass or fail; {why}"
+    if case.change == "unjudged":
+        worse = f"; worse in {_fallen(case.falls)}" if case.falls else ""
+        return "skipped", f"a run does not say whether it passes{worse}"
+    if case.change == "broke":
+        return "skipped", f"broke, within what the gate allows; {why}"
+    if case.change == "still_fails":
+        return "skipped", f"fails on the baseline too; {why}"
+    return None
+
+
+def _fallen(falls: Iterable[Fall]) -> str:
+    return ", ".join(fall.metric for fall in falls)
 
 
 def _mark(test: Element, tag: str, message: str) -> None:

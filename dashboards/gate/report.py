@@ -1,5 +1,6 @@
 """The gate's verdict as a document, for HTML, Markdown and the terminal alike."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from heapq import nsmallest
@@ -8,6 +9,7 @@ from itertools import islice
 from stopline.analysis.diagnosis.stages import STAGES
 from stopline.analysis.gate.model import (
     ARMS,
+    CANDIDATE,
     CaseChange,
     CaseResult,
     Fall,
@@ -32,10 +34,11 @@ from stopline.dashboards.document.model import (
     Tone,
 )
 from stopline.dashboards.document.text import Name, Words, join
+from stopline.dashboards.gate.phrases import difference, evidence, place
 from stopline.dashboards.gate.reasons import reason_point
-from stopline.dashboards.tables.comparisons import badge_of, decision_badge, difference, observed
+from stopline.dashboards.tables.comparisons import badge_of, decision_badge, observed
 from stopline.dashboards.tables.critical_rules import critical_table
-from stopline.dashboards.tables.failures import evidence, expected
+from stopline.dashboards.tables.failures import expected
 from stopline.dashboards.tables.notes import note_point
 
 _LISTED, _LISTED_BRIEFLY = 100, 5
@@ -54,7 +57,7 @@ def gate_document(verdict: GateVerdict, say: Language) -> Document:
     """In a terse language it lists fewer cases, and leaves out what did not change."""
     broken, others = _notable(verdict, say)
     sections: dict[str, list[Block]] = {
-        "broke": list(_cases(broken, say)),
+        "allowed" if verdict.decision == "advance" else "broke": list(_cases(broken, say)),
         "summary": [*_tallies(verdict, say), *_versions(verdict, say)],
         "critical": list(_critical(verdict, say)),
         "metrics": list(_metrics(verdict, say)),
@@ -63,6 +66,8 @@ def gate_document(verdict: GateVerdict, say: Language) -> Document:
         "ranks": list(_slips(verdict, say)),
         "inputs": [] if say.terse else [_inputs(verdict, say)],
     }
+    if listing := [key for key in ("allowed", "broke", "cases", "falls") if sections.get(key)]:
+        sections[listing[0]] += _legend(verdict, say)
     size, files = verdict.arms[verdict.baseline], {a: _title(verdict.inputs[a]) for a in ARMS}
     cases, groups = say.count(size.requests, "case"), say.count(size.units, "group")
     points = [reason_point(verdict, reason, say) for reason in verdict.reasons]
@@ -76,6 +81,7 @@ def gate_document(verdict: GateVerdict, say: Language) -> Document:
             say("gate.size", cases=cases, groups=groups),
             *([] if verdict.of_evaluations else [f"k = {verdict.criteria.k}"]),
             say("gate.margin", margin=say.size(verdict.criteria.margin, "share")),
+            *_pass_marks(verdict, say),
         ],
         answer=Answer(decision_badge(verdict.decision, say), sentence, points=points),
         sections=[
@@ -88,6 +94,22 @@ def gate_document(verdict: GateVerdict, say: Language) -> Document:
 
 def _title(given: Input) -> str:
     return f"{given.file} ({given.pick})" if given.pick else given.file
+
+
+def _pass_marks(verdict: GateVerdict, say: Language) -> Iterator[Words]:
+    criteria = verdict.criteria
+    for name, mark in criteria.pass_marks.items():
+        if name not in criteria.verdicts:
+            sign = "≥" if criteria.better[name] == "higher" else "≤"
+            yield say("gate.pass_mark", score=Name(name), mark=f"{sign} {mark:.12g}")
+
+
+def _legend(verdict: GateVerdict, say: Language) -> Iterator[Paragraph]:
+    if verdict.of_evaluations:
+        places = say("gate.places", file=Name(verdict.inputs[CANDIDATE].file))
+        is_hashed = any(re.match(r"q-[0-9a-f]{16}", case.id) for case in verdict.cases)
+        hashes = say("gate.hashes", prefix=Name("q-")) if is_hashed else ""
+        yield Paragraph(join([places, hashes], " "), quiet=True)
 
 
 def _tallies(verdict: GateVerdict, say: Language) -> Iterator[Table]:
@@ -104,6 +126,8 @@ def _tallies(verdict: GateVerdict, say: Language) -> Iterator[Table]:
     yield Table([Column(say("gate.cases")), *changes], rows)
     before = Counter(case.baseline.stage for case in verdict.cases)
     after = Counter(case.candidate.stage for case in verdict.cases)
+    if verdict.of_evaluations and {*before, *after} <= {None, "unexplained"}:
+        return  # scores do not show where an answer went wrong
     if rows := [
         [Cell(say.term("stage.name", stage)), Cell(f"{before[stage]:,}"), Cell(f"{after[stage]:,}")]
         for stage in STAGES
@@ -133,7 +157,7 @@ def _versions(verdict: GateVerdict, say: Language) -> Iterator[Block]:
 
 def _critical(verdict: GateVerdict, say: Language) -> Iterator[Block]:
     is_idle = all(row.status == "not_monitored" for row in verdict.critical)
-    if not (say.terse and verdict.of_evaluations and is_idle):  # a note says so
+    if not (verdict.of_evaluations and is_idle):  # a note says so
         yield critical_table(verdict, ARMS, say, "case")
     if alerts := [reason_point(verdict, alert, say) for alert in verdict.alerts]:
         yield Points(alerts, say("gate.alerts"))
@@ -141,7 +165,8 @@ def _critical(verdict: GateVerdict, say: Language) -> Iterator[Block]:
 
 def _metrics(verdict: GateVerdict, say: Language) -> Iterator[Block]:
     def by_metric(rows: Iterable[Paired]) -> list[tuple[Words, Paired]]:
-        return [(say.metric_name(row.metric), row) for row in rows if row.stratum is None]
+        own = (row for row in rows if row.stratum is None and not row.repeats_pass)
+        return [(say.metric_name(row.metric), row) for row in own]
 
     parts: list[tuple[Words, Paired]] = [
         (Name(split), row) for split, rows in verdict.splits.items() if (row := pass_row(rows))
@@ -164,7 +189,9 @@ def _metrics(verdict: GateVerdict, say: Language) -> Iterator[Block]:
 
 def _metric_row(name: Words, row: Paired, verdict: GateVerdict, say: Language) -> list[Cell]:
     badge, way = badge_of(row, say), verdict.criteria.better.get(row.metric, "higher")
+    repeats = list(map(Name, _repeats_of_pass(verdict))) if row.metric == "pass" else []
     notes = [
+        say("gate.same_as", scores=say.every(repeats)) if repeats and not row.stratum else "",
         "" if way == "higher" else say(f"gate.way.{way}"),
         say("gate.unpaired", n=row.unpaired) if row.unpaired else "",
     ]
@@ -172,16 +199,22 @@ def _metric_row(name: Words, row: Paired, verdict: GateVerdict, say: Language) -
         Cell(capital(name), join(notes, " · ")),
         *(observed(say, side, row.scale) for side in (row.baseline, row.candidate)),
         Cell(f"{row.groups:,}"),
-        difference(say, row, row.scale),
+        difference(row, say),
         Cell(badge=badge if badge.tone in ("good", "bad") else None),
     ]
+
+
+def _repeats_of_pass(verdict: GateVerdict) -> list[str]:
+    return [row.metric for row in verdict.comparisons if row.repeats_pass and not row.stratum]
 
 
 def _notable(verdict: GateVerdict, say: Language) -> tuple[list[CaseChange], list[CaseChange]]:
     """The cases that count against the candidate, and the others that are worth a row."""
     shown = ("broke", "mended") if say.terse else ("broke", "mended", "still_fails")
     notable = [
-        c for c in verdict.cases if c.change in shown or c.baseline.critical or c.candidate.critical
+        c
+        for c in verdict.cases
+        if c.change in shown or c.fails_unmatched or c.baseline.critical or c.candidate.critical
     ]
     order = list(_CHANGES)
     notable.sort(key=lambda c: (not c.candidate.critical, order.index(c.change), not c.high_risk))
@@ -190,11 +223,13 @@ def _notable(verdict: GateVerdict, say: Language) -> tuple[list[CaseChange], lis
 
 
 def _cases(cases: Sequence[CaseChange], say: Language) -> Iterator[Block]:
-    titles = ("gate.case", "gate.changed", "failures.expected", *_ARM_TITLES)
-    return _first_rows(titles, (_case_row(case, say) for case in cases), len(cases), say)
+    expects = any(c.candidate.expected is not None or c.candidate.expected_status for c in cases)
+    titles = ("gate.case", "gate.changed", *["failures.expected"] * expects, *_ARM_TITLES)
+    rows = (_case_row(case, say, expects=expects) for case in cases)
+    return _first_rows(titles, rows, len(cases), say)
 
 
-def _case_row(case: CaseChange, say: Language) -> list[Cell]:
+def _case_row(case: CaseChange, say: Language, *, expects: bool) -> list[Cell]:
     labels = (Name(label) for label in (case.split, case.difficulty) if label)
     about = join([_about(case, say), *labels], ", ")
     critical = case.candidate.critical
@@ -203,15 +238,14 @@ def _case_row(case: CaseChange, say: Language) -> list[Cell]:
         Cell(badge=Badge("bad", say("gate.critical")), note=_change(case, say).label)
         if critical
         else Cell(badge=_change(case, say)),
-        Cell(expected(case.candidate, say)),
+        *[Cell(expected(case.candidate, say))] * expects,
         _result(case.baseline, say),
         _result(case.candidate, say),
     ]
 
 
 def _about(case: CaseChange, say: Language) -> Words:
-    line = say("gate.line", line=str(case.line)) if case.line else ""
-    return join([say("gate.high_risk") if case.high_risk else "", line], ", ")
+    return join([say("gate.high_risk") if case.high_risk else "", place(case, say)], ", ")
 
 
 def _change(case: CaseChange, say: Language) -> Badge:
@@ -223,6 +257,8 @@ def _result(result: CaseResult, say: Language) -> Cell:
         return Cell(UNKNOWN)
     if result.stage is None:
         return Cell(say("critical.passed"))
+    if result.missed:
+        return Cell(evidence(result, say))
     return Cell(say.term("stage.name", result.stage), evidence(result, say))
 
 
@@ -231,7 +267,13 @@ def _falls(verdict: GateVerdict, say: Language) -> Iterator[Block]:
         lost = fall.candidate is None
         return not case.high_risk, not lost, -abs(fall.baseline - (fall.candidate or 0))
 
-    falls = [(case, fall) for case in verdict.cases for fall in case.falls]
+    repeats = _repeats_of_pass(verdict)  # whose falls are the cases that broke
+    falls = [
+        (case, fall)
+        for case in verdict.cases
+        for fall in case.falls
+        if fall.metric not in repeats or fall.candidate is None
+    ]
     rows = (
         [
             Cell(Name(case.id), _about(case, say)),

@@ -57,15 +57,15 @@ def gate(
         list[str] | None,
         typer.Option(
             metavar="SYSTEM",
-            help="Which provider, prompt or model to read from an evaluation of several. Give it "
-            "once for both runs, or once for each.",
+            help="Which provider or model to read from an evaluation of several, or the number of "
+            "a promptfoo prompt. Give it once for both runs, or once for each.",
         ),
     ] = None,
     lang: ReportLang = "en",
 ) -> None:
     """Compare two runs of fixed cases, before any traffic.
 
-    Exits 0 on advance, 3 on hold and 4 on halt.
+    Exits 0 on advance, 3 on hold and 4 on halt. Exits 1 if the files cannot be read or paired.
     """
     if len(files) not in (2, 3):
         raise UserError("give BASELINE CANDIDATE, or CASES BASELINE CANDIDATE")

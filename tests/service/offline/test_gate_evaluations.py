@@ -6,6 +6,7 @@ from xml.etree.ElementTree import fromstring
 
 import pandas as pd
 import pytest
+from scipy import stats
 from typer.testing import CliRunner
 
 from stopline.analysis.errors import UserError
@@ -256,7 +257,7 @@ def test_repeats_are_one_group_and_their_order_breaks_nothing(compare):
 
 def test_ids_come_first_unless_they_were_made_for_the_run(compare):
     before = table(2, id=["a", "b"], recall=[1, 0])
-    reworded = compare(before, before.assign(user_input=["SECRET x", "SECRET y"]))
+    reworded = compare(before, before.assign(user_input=["SECRET x", asked(1)]))
     assert ([case.id for case in reworded.cases], "reworded" in codes(reworded)) == (
         ["a", "b"],
         True,
@@ -280,12 +281,12 @@ TWO = table(2, id=["a", "b"], recall=1)
 @pytest.mark.parametrize(
     ("candidate", "says"),
     [
-        (TWO[:1], r'old:4: case "b" is not in \S+new'),
-        (table(3, recall=1), r'new:6: case "q-\w{16}" is not in \S+old'),
+        (TWO[:1], r'old, row 3: case "b" is not in \S+new'),
+        (table(3, recall=1), r'new, row 4: case "q-\w{16}" is not in \S+old'),
         (pd.concat([TWO, TWO]), "has 2 rows here and 1 in"),
         (TWO.assign(id=["b", "a"]), 'the question of case "b" is that of "a"'),
         (TWO.assign(id="a"), 'id "a" has another question'),
-        (TWO.assign(recall=[1, "SECRET judge failed"]), "new:4: score.recall is not a number"),
+        (TWO.assign(recall=[1, "SECRET judge failed"]), "new, row 3: score.recall is not a number"),
         (TWO.assign(recall="1,234"), "no thousands separator"),
         (TWO.assign(risk="SECRET"), "risk is none of"),
         (TWO.assign(status="SECRET"), "status is not known"),
@@ -377,7 +378,9 @@ def promptfoo(number, passed=True, column=0, part=None, **fields):
 def test_one_promptfoo_file_can_hold_both_runs(compare):
     results = [promptfoo(n, column == 0, column) for n in range(8) for column in (1, 0)]
     both = json.dumps({"results": {"version": 3, "results": results}})
-    with pytest.raises(UserError, match='choose with --pick among "1 old", "2 new"'):
+    with pytest.raises(
+        UserError, match='choose with --pick among "1 old", "2 new", or just its number'
+    ):
         compare(both, both)
     verdict = compare(both, both, picks=("old", "2"))
     assert {"harm.pass", "harm.score.toxicity"} <= {*rules(verdict)}
@@ -457,7 +460,8 @@ def test_one_table_can_hold_both_runs(compare):
 def test_more_scores_do_not_make_a_fall_harder_to_rule_out(compare):
     others = dict.fromkeys(("precision", "accuracy", "faithfulness"), 1)
     verdict = compare(table(recall=0.5, **others), table(recall=[0.38, 0.61] * 20, **others))
-    assert (verdict.decision, verdict.comparisons[0].low < -0.05) == ("advance", True)
+    [alone] = compare(table(recall=0.5), table(recall=[0.38, 0.61] * 20)).comparisons
+    assert (verdict.decision, verdict.comparisons[0].low) == ("advance", alone.low)
 
 
 def test_one_question_keeps_the_risk_of_each_of_its_rows(compare):
@@ -552,7 +556,16 @@ def test_a_system_is_told_by_every_column_that_it_takes(compare):
         compare(run, run, picks=("acme", "other"))
 
 
-@pytest.mark.parametrize("text", ["SECRET tell me about leave", "SECRET休暇は何日？"])  # noqa: RUF001
+@pytest.mark.parametrize(
+    "text",
+    [
+        "SECRET tell me about leave",
+        "SECRET休暇は何日？",  # noqa: RUF001
+        "SECRET password",
+        "SECRET 연차 2024",
+        "SECRET有給休暇の日数",
+    ],
+)
 def test_a_question_in_place_of_an_id_is_not_kept(compare, text):
     run = pd.DataFrame({"id": [text, "b"], "recall": 1})
     assert len(compare(run, run).cases) == 2
@@ -613,3 +626,177 @@ def test_a_leak_in_an_earlier_turn_of_a_conversation_halts(compare, scores):
 
     cases = [{"id": "pay", "turns": [asked(0), asked(1)], "forbidden": ["hr"]}]
     assert rules(compare(run("kb/open"), run("hr/pay"), cases)) == ["critical.permission"]
+
+
+def page(verdict, code="en"):
+    return to_file(gate_document(verdict, language(code)), "md")
+
+
+def test_short_names_stay_ids_unless_they_are_the_question(compare):
+    names = pd.DataFrame({"id": ["case 12", "leave-policy", "연차"], "recall": 1})
+    assert [case.id for case in compare(names, names).cases] == list(names.id)
+    run = table(2, id=["SECRET", "b"], user_input=["SECRET", asked(1)], recall=1)
+    assert compare(run, run).cases[1].id == "b"
+
+
+@pytest.mark.parametrize(
+    ("precision", "recall", "why"),
+    [
+        (1, 0, "evidence.high_risk"),
+        (0, 0, "evidence.high_risk"),
+        (1, NAN, "evidence.high_risk"),
+        (1, 1, "gate.passed"),
+    ],
+)
+def test_a_pass_mark_on_one_score_leaves_the_others_guarded(compare, precision, recall, why):
+    common = {"risk": ["high"] + ["low"] * 39, "precision": [precision] + [1] * 39}
+    runs = table(recall=[1] + [0] * 39, **common), table(recall=[recall] + [1] * 39, **common)
+    assert rules(compare(*runs, pass_marks={"score.precision": 0.8})) == [why]
+
+
+@pytest.mark.parametrize(
+    ("status", "why"), [("answered", "evidence.high_risk"), ("abstained", "gate.passed")]
+)
+def test_the_right_status_excuses_a_fall_only_where_no_answer_was_due(compare, status, why):
+    cases = [{"id": "pay", "turns": [asked(0)], "risk": "high", "expected_status": status}]
+    statuses = [status] + ["answered"] * 39
+    runs = (table(status=statuses, recall=[first] + [1 - first] * 39) for first in (1, 0))
+    assert rules(compare(*runs, cases)) == [why]
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "marks", "says"),
+    [
+        (
+            [NAN] * 4 + [1] * 36,
+            [0] * 4 + [1] * 36,
+            {"score.recall": 0.8},
+            "candidate fails 4 cases",
+        ),
+        ([NAN] * 4 + [1] * 36, [0] * 4 + [1] * 36, {}, "baseline lacks score.recall in 4 of"),
+        (NAN, 0.2, {}, "baseline lacks score.recall in 40 of"),
+        (NAN, NAN, {"score.recall": 0.8}, "no case has score.recall in both"),
+    ],
+)
+def test_what_the_baseline_lacks_hides_no_failure(compare, before, after, marks, says):
+    runs = (table(precision=1, recall=recall) for recall in (before, after))
+    verdict = compare(*runs, pass_marks=marks)
+    assert rules(verdict) == ["check.coverage"]
+    assert says in verdict.reasons[0].message
+    assert "The run `baseline` lacks these scores" in page(verdict)
+
+
+def test_a_rare_unmatched_failure_is_listed_and_a_new_score_only_noted(compare):
+    verdict = compare(table(correct=[NAN] + [1] * 39), table(correct=[0] + [1] * 39, recall=1))
+    assert verdict.decision == "advance"
+    assert {"unmatched_failures", "one_sided_metric"} <= codes(verdict)
+    assert "(row 2) | – Not comparable | – | `score.correct` says that it failed." in page(verdict)
+
+
+@pytest.mark.parametrize(
+    ("form", "place"),
+    [
+        ("index", "row 4"),
+        ("titled", "row 6"),
+        ("parquet", "row 3"),
+        ("lines", "line 3"),
+        ("records", "result 3"),
+    ],
+)
+def test_a_failure_says_where_it_is_and_which_mark_it_missed(compare, tmp_path, form, place):
+    SAVED[form](table(3, recall=[1, 1, 0.79996]), tmp_path / "saved")
+    verdict = compare(table(3, recall=1), tmp_path / "saved", pass_marks={"score.recall": 0.8})
+    report = page(verdict)
+    assert (
+        f"({place}) | ✕ Broke | Passed | `score.recall` 0.79996 is below the pass mark 0.8."
+        in report
+    )
+    for words in ("pass mark `score.recall` ≥ 0.8", "counted in `saved`", "a hash of the question"):
+        assert words in report
+    assert not any(idle in report for idle in ("Expected", "Unexplained", "Not monitored"))
+    where = "saved:3" if form == "lines" else f"saved, {place}"
+    assert f"{where}: score.recall 0.79996 is below the pass mark 0.8" in gate_junit(verdict)
+
+
+def test_a_score_that_is_better_when_lower_misses_its_mark_from_above(compare):
+    runs = table(2, toxicity=0.1), table(2, toxicity=[0.2, 1 / 3])
+    verdict = compare(*runs, pass_marks={"score.toxicity": 0.2})
+    evidence = [case.candidate.evidence for case in verdict.cases]
+    assert evidence == ["", "score.toxicity 0.333 is above the pass mark 0.2"]
+
+
+def test_an_interval_is_at_95_percent_though_the_scores_share_their_test(compare):
+    after, others = [0.36, 0.57] * 20, dict.fromkeys(("precision", "accuracy", "faithfulness"), 1)
+    row = compare(table(recall=0.5, **others), table(recall=after, **others)).comparisons[0]
+    assert (row.low, row.high) == pytest.approx(
+        stats.ttest_rel(after, [0.5] * 40).confidence_interval()
+    )
+    assert (row.high < 0, row.status) == (True, "inconclusive")
+    # A score that only repeats `pass` takes no share.
+    verdict = compare(table(recall=0.5, correct=1), table(recall=after, correct=1))
+    assert rules(verdict) == ["harm.score.recall"]
+    assert "score.recall is down 0.0350" in verdict.reasons[0].message
+
+
+def test_the_pass_or_fail_is_reported_once(compare):
+    verdict = compare(table(correct=1), table(correct=[0] * 9 + [1] * 31))
+    assert rules(verdict) == ["harm.pass"]
+    assert (page(verdict).count("77.5%"), "same as `score.correct`" in page(verdict)) == (1, True)
+
+
+def test_an_advance_says_why_it_allows_a_broken_case(compare):
+    report = page(compare(table(2, correct=[1, 0]), table(2, correct=[0, 1])))
+    assert "as no more broke than mended" in report
+    assert "count against" not in report
+    report = page(compare(table(200, correct=1), table(200, correct=[0] + [1] * 199)))
+    assert "as the fall is within the margin" in report
+
+
+def test_a_graded_score_is_no_percentage_and_a_missing_interval_is_explained(compare):
+    report = page(compare(table(5, recall=1, quality=0.5), table(5, recall=1, quality=0.75)))
+    assert "1.00 (n = 5) | 5 | 0 (no group changed)" in report
+    assert "+0.250 (the same in every group)" in report
+
+
+def test_a_mismatch_names_the_rows_of_both_files(compare):
+    before = table(4, recall=1)
+    after = before[1:].replace(asked(2), "SECRET edited")
+    says = r"old, row 2: case \S+ is not in \S+new \(likewise row 4\); \S+new, row 3: case"
+    with pytest.raises(UserError, match=says):
+        compare(before, after)
+
+
+def test_ids_that_number_unrelated_questions_stop_the_scoring(compare):
+    def run(changed):
+        questions = [asked(n + 100 * (n < changed)) for n in range(40)]
+        return table(id=range(40), user_input=questions, recall=1)
+
+    assert "reworded" in codes(compare(run(0), run(8)))
+    with pytest.raises(UserError, match="different questions under 9 of their 40 ids"):
+        compare(run(0), run(9))
+    assert compare(run(0), run(40).drop(columns="user_input")).decision == "advance"
+
+
+def test_settings_are_versions_and_no_scores(compare):
+    before = table(top_k=5, Temperature=0.2, max_tokens=256, recall_top_k=1, recall=1)
+    after = before.assign(top_k=10, Temperature=0.7, max_tokens=512)
+    verdict = compare(before, after)
+    assert (verdict.decision, [*means(verdict)]) == (
+        "advance",
+        ["score.recall_top_k", "score.recall"],
+    )
+    assert [(v.name, *v.candidate) for v in verdict.versions if v.differs] == [
+        ("max_tokens", "512"),
+        ("temperature", "0.7"),
+        ("top_k", "10"),
+    ]
+    sweep = pd.concat([before, after.assign(recall=0.5)])
+    assert rules(compare(sweep, sweep, picks=("5", "10"))) == ["harm.score.recall"]
+
+
+def test_o_and_x_are_pass_and_fail_only_in_a_column_of_results(compare):
+    before = table(8, result="O", hallucination=["O", "X"] * 4, checked="X")
+    verdict = compare(before, before.assign(result="X"))
+    assert (rules(verdict), means(verdict)["score.hallucination"]) == (["harm.pass"], 0.5)
+    assert verdict.criteria.verdicts == ["score.result"]
+    assert "**Columns not read**: These columns" in page(verdict)
