@@ -46,7 +46,9 @@ class _Tally:
 
     def add(self, uses: pa.Table) -> None:
         self.requests.add(uses["request_hash"])
-        self.documents.update(uses["id"].take(self._uses.add(uses["use_hash"])).to_pylist())
+        new = uses["id"].take(self._uses.add(uses["use_hash"]))
+        ids, counts = (each.to_pylist() for each in new.value_counts().flatten())
+        self.documents.update(dict(zip(ids, counts, strict=True)))
 
     @property
     def summary(self) -> Unlisted:
