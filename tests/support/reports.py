@@ -5,6 +5,7 @@ import random
 import re
 import shutil
 from contextlib import closing
+from functools import partial
 from html.parser import HTMLParser
 
 import pytest
@@ -198,11 +199,24 @@ def page(browser):
     with closing(browser.new_context(viewport=DESKTOP)) as context:
         context.set_default_timeout(PATIENCE_SECONDS * 1_000)
         opened = context.new_page()
+        opened.goto = partial(_past_a_reload, opened.goto)
         opened.on("console", lambda message: complaints.append(message.text))
         opened.on("dialog", lambda dialog: (complaints.append("a dialog"), dialog.dismiss()))
         yield opened
     complaints = [text for text in complaints if "the server responded with" not in text]
     assert not complaints, complaints
+
+
+def _past_a_reload(goto, url, **options):
+    """A console page reloads itself, and that cancels a navigation that is under way."""
+    from playwright.sync_api import Error
+
+    try:
+        return goto(url, **options)
+    except Error as error:
+        if not re.search("ERR_ABORTED|interrupted by another navigation", error.message):
+            raise
+    return goto(url, **options)
 
 
 class Parsed(HTMLParser):
