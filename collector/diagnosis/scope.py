@@ -1,7 +1,6 @@
 """One experiment's requests as of one moment. Folding them is the cost, so readers share a pass."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -20,7 +19,6 @@ from stopline.collector.requests.fold_sql import (
 from stopline.collector.requests.metric_sql import Compiler, with_missing
 from stopline.collector.store.client import Store
 
-_CHUNKS_AT_ONCE = 2  # the engine gives a query of this size one thread
 # Evaluating a branch for some rows only copies their lists, and shares no work between metrics.
 # Small blocks keep those lists in the processor's cache.
 _EAGER = "SETTINGS short_circuit_function_evaluation = 'disable', max_block_size = 4096"
@@ -82,11 +80,10 @@ class Scope:
             sql = f"SELECT {select} FROM ({requests}) {_EAGER}"
             return self.store.arrow(sql, **self._parameters)
 
-        with ThreadPoolExecutor(_CHUNKS_AT_ONCE, "report") as threads:
-            for table in threads.map(ask, self._chunked(targeted, with_event)):
-                for batch in table.combine_chunks().to_batches():
-                    for reader in readers:
-                        reader.add(batch)
+        for table in chunks.in_pairs(ask, self._chunked(targeted, with_event)):
+            for batch in table.combine_chunks().to_batches():
+                for reader in readers:
+                    reader.add(batch)
 
     def rows(
         self, select: str, rest: str = "", *, targeted: bool = False, with_event: str | None = None

@@ -20,8 +20,10 @@ def read_all(store: Store, reader: FactReader, experiment: str, *, sealed: bool)
     In a table nearly every request has, and those need no grouping.
     """
     if not sealed or (several := _with_several_events(store)) is None:
-        for chunk in chunks.of_experiment(store, experiment):
-            yield reader.read(chunk.requests, chunk.alone)
+        # A service has a verdict waiting on this. For files, memory is the scarcer.
+        each = map if sealed else chunks.in_pairs
+        parts = chunks.of_experiment(store, experiment)
+        yield from each(lambda chunk: reader.read(chunk.requests, chunk.alone), parts)
         return
     listed = f"SELECT arrayJoin(CAST({several}, 'Array(UInt64)'))"
     if several:

@@ -1,6 +1,7 @@
 """Asks ClickHouse for the facts of some requests."""
 
 import json
+import threading
 from collections.abc import Iterable
 from typing import Any
 
@@ -24,6 +25,8 @@ from stopline.collector.store.client import Store
 
 
 class FactReader:
+    """Several threads may read at once."""
+
     def __init__(
         self,
         store: Store,
@@ -31,7 +34,7 @@ class FactReader:
         version_sets: list[dict[str, str]] | None = None,
         last_arrived: float = 0.0,
     ) -> None:
-        self._store, self._plan = store, plan
+        self._store, self._plan, self._noting = store, plan, threading.Lock()
         self.version_sets = version_sets or [{}]
         """What the codes in `Facts.versions` stand for. It is only ever added to."""
         self._codes = {tuple(each.items()): code for code, each in enumerate(self.version_sets)}
@@ -58,7 +61,9 @@ class FactReader:
             return np.array(flat, dtype=dtype).reshape(len(table), width)
 
         newest = float(column("last_arrived", np.int64).max(initial=0)) / 1e6
-        self.last_arrived = max(self.last_arrived, newest)
+        with self._noting:
+            self.last_arrived = max(self.last_arrived, newest)
+            versions = self._coded(table["versions_json"])
         return Facts(
             request=column("request_hash", np.uint64),
             unit=column("unit_hash", np.uint64),
@@ -75,7 +80,7 @@ class FactReader:
             unpriced=column("unpriced", bool),
             lines=column("line_count", np.uint32),
             merged=column("other_users", np.uint32),
-            versions=self._coded(table["versions_json"]),
+            versions=versions,
             values=matrix("metric_values", len(plan.metrics), np.float64),
             late=matrix("late_values", len(plan.waiting_metrics), np.float32),
             scores=matrix("score_values", len(plan.deciding_scores), np.float64),

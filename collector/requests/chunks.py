@@ -4,8 +4,10 @@ The cuts go by arrival, which is the table's order, so each query reads little b
 """
 
 import math
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from stopline.collector.store.client import Store
 
@@ -14,6 +16,9 @@ STAMPED = "type = 'request' AND mapContains(arms, {experiment:String})"
 
 _MOST_CHUNKS = 200  # each scans a whole column, so their number must not grow with the store
 _EVENTS_PER_REQUEST = 2  # roughly; it only sizes the chunks
+
+_Part = TypeVar("_Part")
+_Answer = TypeVar("_Answer")
 
 
 class Chunk(NamedTuple):
@@ -58,3 +63,9 @@ def of_experiment(store: Store, experiment: str) -> list[Chunk]:
     """Their queries need `{experiment:String}`."""
     requests = store.value(f"SELECT count() FROM events WHERE {STAMPED}", experiment=experiment)
     return cut(store, STAMPED, requests * _EVENTS_PER_REQUEST, experiment=experiment)
+
+
+def in_pairs(ask: Callable[[_Part], _Answer], parts: Iterable[_Part]) -> Iterator[_Answer]:
+    """The answers in order. The engine gives a chunk's query one thread, so two run at once."""
+    with ThreadPoolExecutor(2, "chunks") as threads:
+        yield from threads.map(ask, parts)
