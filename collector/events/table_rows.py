@@ -89,7 +89,9 @@ def _extremes(column: pa.Array) -> pa.Array:
     if pa.types.is_list(column.type):
         shortest, longest = _extremes(column.flatten()).to_pylist()
         most = pc.max(pc.list_value_length(column)).as_py()
-        return pa.array([[shortest][:most], [longest] * most], column.type)
+        # A line is limited in bytes, and no character takes more of them in JSON than this one.
+        widest = "\0" * len(longest or "")
+        return pa.array([[shortest][:most], [widest] * most], column.type)
     if pa.types.is_string(column.type):
         ends = pc.min_max(lengths := pc.utf8_length(column)).values()
         return column.take([pc.index(lengths, end).as_py() for end in ends])

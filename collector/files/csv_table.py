@@ -78,7 +78,7 @@ class DelimitedTable(Table):
         number = self._header_end
         with self._text(number) as text:
             lines = _lines(text)
-            while block := text.read(BLOCK_CHARACTERS) + next(lines, ""):
+            while block := _unmarked(text.read(BLOCK_CHARACTERS) + next(lines, "")):
                 if batch := self._regular(number, block):
                     number += len(batch.numbers)
                 else:
@@ -252,6 +252,11 @@ def _lines(text: TextIO) -> Iterator[str]:
         while rest and rest[-1] != "\n":
             rest = text.readline(MAX_LINE_BYTES)
         yield line
+
+
+def _unmarked(block: str) -> str:
+    """Files joined with `cat` have a byte order mark at each joint. Arrow drops only the first."""
+    return block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
 
 
 def _reader(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:

@@ -61,3 +61,10 @@ def test_a_row_past_a_fields_limit_is_refused_alone(tmp_path, store, cells, erro
     [(line, said)] = receipt.first_refusals
     assert (whole, receipt.accepted, line) == (False, 2, 3)
     assert said.startswith(error)
+
+
+def test_a_row_that_is_too_long_in_bytes_alone_is_refused(tmp_path, store):
+    wide, longest = "|".join(["문" * 1_000] * 400), "d" * 1_001
+    rows = [FULL | {"retrieved": longest}, FULL | {"retrieved": wide}]
+    receipt, *_ = both_ways(tmp_path, store, rows)
+    assert [line for line, _ in receipt.first_refusals] == [3]

@@ -52,6 +52,14 @@ def test_a_day_that_does_not_exist_costs_only_its_row(tmp_path):
     assert (list(reading.errors), reading.events[0]["time"]) == ([2], "2026-03-02T09:00:00Z")
 
 
+@pytest.mark.parametrize("block", [1, 1_000])
+@pytest.mark.parametrize("last", ["", "a row that is too short\n"])
+def test_byte_order_mark_between_joined_files_splits_no_user(tmp_path, monkeypatch, block, last):
+    monkeypatch.setattr(csv_table, "BLOCK_CHARACTERS", block)
+    table = "user,arm\n" + '\ufeffu1,control\n\ufeff"u1",control\n' * 2 + last
+    assert [event["user"] for event in read(tmp_path, table).events] == ["u1"] * 4
+
+
 @pytest.mark.parametrize("block", [1, 20, 50])
 def test_where_a_block_ends_changes_nothing(tmp_path, monkeypatch, block):
     table = (
