@@ -103,6 +103,11 @@ class Choice:
         return None if key in MISSING else self._other(cell)
 
     def _other(self, cell: str) -> str:
+        raise BadCell(nearest(cell, self._exact))
+
+
+class Arm(Choice):
+    def _other(self, cell: str) -> str:
         raise BadCell(nearest(cell, self._exact), cell[:MAX_NAME_LENGTH])
 
 
@@ -120,7 +125,8 @@ class Stratum(Choice):
 
 
 class IdList:
-    def __init__(self) -> None:
+    def __init__(self, *, may_leak: bool = False) -> None:
+        self._may_leak = may_leak
         self.separators: set[str] = set()
 
     def __call__(self, cell: str) -> list[str] | None:
@@ -128,12 +134,12 @@ class IdList:
         if cell.lower() in MISSING:
             return None
         try:
-            if cell[0] in "[{":
-                return _bracketed(cell)
-            return self._bare(cell)
+            return _bracketed(cell) if cell[0] in "[{" else self._bare(cell)
         except BadCell as bad:
-            # Whichever reading was meant, a denied document in it must still halt.
-            raise BadCell(bad.remedy, every_reading(cell)) from None
+            # Whichever reading was meant, a denied document in it must still halt. The null stands
+            # for those that could not be read. A guess at groups could grant access instead.
+            bad.readable = [*every_reading(cell), None] if self._may_leak else None
+            raise
 
     def plain(self, column: pa.Array) -> pa.Array:
         if pa.types.is_list(column.type) and not column.flatten().null_count:

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from stopline.collector.files.table import BadCell, BadColumn, texts
+from stopline.collector.files.table import BadCell, texts
 
 
 class Reader(NamedTuple):
@@ -16,25 +16,25 @@ class Reader(NamedTuple):
     type: pa.DataType = pa.string()
     plain: Callable[[pa.Array], pa.Array] | None = None
     """A short cut. It gives what `cell` would, or null for a cell that it leaves to `cell`."""
-    if_bad: Callable[[BadCell], object] = lambda _: None
+    unknown: float | None = None
+    """What stands for an empty cell."""
 
 
-def convert(column: pa.Array, reader: Reader) -> tuple[pa.Array, dict[int, BadCell | BadColumn]]:
-    """The values, and what is wrong by row."""
+def convert(column: pa.Array, reader: Reader) -> tuple[pa.Array, dict[int, BadCell]]:
+    """The values, and what is wrong by row. A bad cell has what is readable of it."""
     plain = reader.plain(column) if reader.plain else pa.nulls(len(column), reader.type)
     if not plain.null_count:
         return plain, {}
     rows = np.flatnonzero(plain.is_null())
     rest = column if len(rows) == len(column) else column.take(rows)
     encoded = (rest if rest.type == pa.string() else pa.array(texts(rest))).dictionary_encode()
-    values: list[object] = []
-    bad: dict[int, BadCell | BadColumn] = {}
+    values, bad = list[object](), dict[int, BadCell]()
     for code, cell in enumerate(encoded.dictionary.to_pylist()):
         try:
-            values.append(reader.cell(cell))
-        except (BadCell, BadColumn) as error:
-            bad[code] = error.with_traceback(None)
-            values.append(reader.if_bad(error) if isinstance(error, BadCell) else None)
+            value = reader.cell(cell)
+        except BadCell as error:
+            bad[code], value = error.with_traceback(None), error.readable
+        values.append(reader.unknown if value is None else value)
     codes, places = encoded.indices.to_numpy(), np.arange(len(column))
     places[rows] = len(column) + codes
     failed = np.isin(codes, list(bad))

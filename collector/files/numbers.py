@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from statistics import median
@@ -42,15 +43,20 @@ _LONGEST_NUMBER = 400
 _ROWS_SAMPLED = 1_000
 
 
+@dataclass
 class NumberColumn:
-    def __init__(
-        self, kind: Kind, table: Table, index: int, others: Collection[int], *, graded: bool = False
-    ) -> None:
-        """`others` are the table's number columns, which may show what 1,234 means in this one."""
-        self._kind = kind
-        self._low, self._high, self._remedy = _RANGES[kind]
-        self._words = (_WORDS | GRADES if graded else _WORDS) if kind in _IN_WORDS else {}
-        self._table, self._index, self._others = table, index, others
+    kind: Kind
+    table: Table
+    index: int
+    others: Collection[int]
+    """The table's number columns, which may show what 1,234 means in this one."""
+    graded: bool = False
+    unit: int = 1
+    """Of a latency, in milliseconds."""
+
+    def __post_init__(self) -> None:
+        self._low, self._high, self._remedy = _RANGES[self.kind]
+        self._words = (_WORDS | GRADES if self.graded else _WORDS) if self.kind in _IN_WORDS else {}
 
     def __call__(self, cell: str) -> float | None:
         cell = cell.strip().lower()
@@ -60,22 +66,27 @@ class NumberColumn:
             return None
         if len(cell) > _LONGEST_NUMBER:
             raise BadCell(self._remedy)
-        if _PLAIN.fullmatch(cell) and not _EITHER_WAY.fullmatch(cell):
-            value = float(cell)
-        else:
-            value = self._formatted(cell)
-        if not self._low <= value <= self._high or (self._kind == "flag" and 0 < value < 1):
+        is_plain = _PLAIN.fullmatch(cell) and not _EITHER_WAY.fullmatch(cell)
+        value = float(cell) if is_plain else self._formatted(cell)
+        if not self._low <= value <= self._high or (self.kind == "flag" and 0 < value < 1):
             raise BadCell(self._remedy)
-        return value
+        return value if self.unit == 1 or cell.endswith("ms") else round(value * self.unit, 6)
 
     def plain(self, column: pa.Array) -> pa.Array:
-        if self._kind == "flag":
-            return matching(column, "[01]").cast(pa.float64())
         if not pa.types.is_floating(column.type):
             column = self._with_points(column)
         values = column.cast(pa.float64())
         is_high_enough = pc.greater_equal(values, self._low)
-        return where(pc.and_(is_high_enough, pc.less_equal(values, self._high)), values)
+        values = where(pc.and_(is_high_enough, pc.less_equal(values, self._high)), values)
+        return values if self.unit == 1 else pc.round(pc.multiply(values, self.unit), 6)
+
+    def typical(self) -> float | None:
+        """The median of the first values that are above 0, and that give no unit themselves."""
+        values = []
+        for cell in islice(self.table.cells(self.index), _ROWS_SAMPLED):
+            with suppress(BadCell):
+                values.append(None if "ms" in cell.lower() else self(cell))
+        return median(above) if (above := list(filter(None, values))) else None
 
     def _with_points(self, column: pa.Array) -> pa.Array:
         """Digits with at most a decimal mark. Before three places, the file must show it to be."""
@@ -102,9 +113,9 @@ class NumberColumn:
     def _decimal_mark(self, written: str) -> str:
         if self._high == 1:  # no share is in the thousands, whatever its column looks like
             return written
-        if self._kind == "count":  # which has no decimals
+        if self.kind == "count":  # which has no decimals
             return "," if written == "." else "."
-        habit = self._table.decimal_habit
+        habit = self.table.decimal_habit
         if written == "." and habit == "point":
             return "."
         shown, has_hundreds = self._evidence
@@ -123,42 +134,16 @@ class NumberColumn:
         """The decimal mark that this column shows, or else the others; and if it holds hundreds."""
         elsewhere: set[str] = set()
         has_hundreds = False
-        for _, cells, problem in self._table.rows(self._others):
-            for index in () if problem else self._others:
+        for _, cells, problem in self.table.rows(self.others):
+            for index in () if problem else self.others:
                 digits = _digits(cells[index][:_LONGEST_NUMBER].strip().lower())
                 if digits.isdigit():
-                    has_hundreds |= index == self._index and len(digits) == 3
+                    has_hundreds |= index == self.index and len(digits) == 3
                 elif len(marks := _possible_marks(digits)) == 1:
-                    if index == self._index:
+                    if index == self.index:
                         return marks[0], has_hundreds
                     elsewhere.add(marks[0])
         return elsewhere.pop() if len(elsewhere) == 1 else None, has_hundreds
-
-
-class LatencyColumn(NumberColumn):
-    def __init__(self, table: Table, index: int, others: Collection[int], unit: int) -> None:
-        """`unit` is in milliseconds."""
-        super().__init__("latency", table, index, others)
-        self._unit = unit
-
-    def __call__(self, cell: str) -> float | None:
-        value = super().__call__(cell)
-        if value is None or self._unit == 1 or cell.rstrip().lower().endswith("ms"):
-            return value
-        return round(value * self._unit, 6)
-
-    def plain(self, column: pa.Array) -> pa.Array:
-        values = super().plain(column)
-        return values if self._unit == 1 else pc.round(pc.multiply(values, self._unit), 6)
-
-    def typical(self) -> float | None:
-        """The median of the first values that are above 0, and that give no unit themselves."""
-        values = []
-        for _, cells, problem in islice(self._table.rows([self._index]), _ROWS_SAMPLED):
-            with suppress(BadCell, BadColumn):
-                if not problem and "ms" not in (cell := cells[self._index]).lower():
-                    values.append(self(cell))
-        return median(above) if (above := list(filter(None, values))) else None
 
 
 def _digits(cell: str) -> str:

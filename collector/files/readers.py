@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from typing import cast
 
 import pyarrow as pa
 
@@ -13,8 +12,8 @@ from stopline.collector.events.table_rows import Place
 from stopline.collector.files import cells as read
 from stopline.collector.files.columns import IN_ONE_CELL, REQUEST_FIELDS, Fields
 from stopline.collector.files.convert import Reader
-from stopline.collector.files.numbers import Kind, LatencyColumn, NumberColumn
-from stopline.collector.files.table import BadCell, Table
+from stopline.collector.files.numbers import Kind, NumberColumn
+from stopline.collector.files.table import Table
 from stopline.collector.files.times import TimeColumn
 
 MAY_LEAK = ("context", "cited")
@@ -27,29 +26,24 @@ def reader_of(field: str, fields: Fields, table: Table, columns: Mapping[str, in
     plan, index, declared = fields.plan, columns[field], IN_ONE_CELL.get(field)
     if kind := _number_kind(field):
         numeric = {index for name, index in columns.items() if _number_kind(name)}
-        number = NumberColumn(kind, table, index, numeric, graded=is_graded(field))
+        number = NumberColumn(kind, table, index, numeric, is_graded(field))
         if kind == "latency":
-            number = _latency_column(field, fields, table, index, numeric)
+            number.unit = _latency_unit(field, fields, number)
         # An empty cell of these says that the value is unknown, and must not be worked out.
-        empty = math.nan if place_of(field, plan.id)[0] in ("outcomes", "latency_ms") else None
-        return Reader(
-            lambda cell: empty if (value := number(cell)) is None else value,
-            *(pa.float64(), number.plain, lambda _: empty),
-        )
+        unknown = math.nan if place_of(field, plan.id)[0] in ("outcomes", "latency_ms") else None
+        return Reader(number, pa.float64(), None if kind == "flag" else number.plain, unknown)
     if field == "time":
         times = TimeColumn(plan.timezone, table, index)
         return Reader(times, pa.int64(), times.plain)
     if field == "arm":
-        return Reader(read.Choice(plan.arms), if_bad=lambda bad: bad.readable)
+        return Reader(read.Arm(plan.arms))
     if field == "difficulty":
         return Reader(read.Stratum(plan.stratum_names))
     if declared and declared.choices:
         return Reader(read.Choice(declared.choices))
     if declared and declared.shape == "list":
-        # A guess at the groups could grant access, and so hide a leak.
-        ids = read.IdList()
-        reader = Reader(ids, pa.list_(pa.string()), ids.plain)
-        return reader._replace(if_bad=_with_gap) if field in MAY_LEAK else reader
+        ids = read.IdList(may_leak=field in MAY_LEAK)
+        return Reader(ids, pa.list_(pa.string()), ids.plain)
     cell = {
         "request_id": read.identifier,
         "user": read.user,
@@ -70,18 +64,10 @@ def place_of(field: str, experiment: str) -> Place:
     return "outcomes", field
 
 
-def _with_gap(bad: BadCell) -> list[str | None]:
-    """The null stands for the documents that could not be read."""
-    return [*cast(list[str], bad.readable or []), None]
-
-
-def _latency_column(
-    field: str, fields: Fields, table: Table, index: int, numeric: set[int]
-) -> LatencyColumn:
+def _latency_unit(field: str, fields: Fields, reader: NumberColumn) -> int:
     """Seconds that are read as milliseconds would pass any fixed limit."""
-    column = table.header[index]
+    table, column = reader.table, reader.table.header[reader.index]
     unit = fields.milliseconds_in(field, column)
-    reader = LatencyColumn(table, index, numeric, unit or 1)
     limits = [r.over_ms or r.baseline_ms for r in fields.plan.rules if r.name == field]
     limit = min(filter(None, limits), default=0)
     if limit and not unit and (typical := reader.typical()) and typical < limit / _FAR_BELOW:
@@ -91,7 +77,7 @@ def _latency_column(
             f"limit of {limit:,g} ms, so it may be in seconds; give its unit under the plan's "
             f"[columns], as {seconds} or {milliseconds}"
         )
-    return reader
+    return unit or 1
 
 
 def _number_kind(field: str) -> Kind | None:

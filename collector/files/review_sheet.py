@@ -119,7 +119,7 @@ class SheetReader:
             request_id = _request_id(cell[name], cell[CHECK])
             rater = _rater(cell.get(name := "rater", ""))
         except BadCell as bad:
-            problems.append(_message(name, cell[name], bad.remedy))
+            problems.append(bad.message(name, cell[name]))
             return []
         answers = {}
         for name, reader in self._readers.items():
@@ -128,10 +128,9 @@ class SheetReader:
                     self._refuse_contradiction(number, request_id, name, rater, value)
                     answers[name] = value
             except BadCell as bad:
-                problems.append(_message(name, cell[name], bad.remedy))
-            except BadColumn as bad:
-                message = _message(name, cell[name], str(bad))
-                raise UserError(f"{self._source.name}:{number}: {message}") from None
+                problems.append(bad.message(printable(name), cell[name]))
+                if isinstance(bad, BadColumn):
+                    raise UserError(f"{self._source.name}:{number}: {problems[-1]}") from None
         self._tally["reviewed"] += bool(answers)
         self._tally["blank"] += not (answers or problems)
         self._tally["abstained"] += answers.get("expected_status") == "abstained"
@@ -146,14 +145,13 @@ class SheetReader:
             raise BadCell(f"line {line} says otherwise of the same request, and stands; keep one")
 
     def _closing_notes(self) -> Iterator[str]:
-        tally, used = self._tally, self._columns.values()
+        tally = self._tally
         yield (
             f"a review sheet with {count(tally['reviewed'], 'row')} filled in and "
             f"{tally['blank']:,} blank; it was saved at {clock_time(self._saved_at)}, and "
             "corrects any that was saved before"
         )
-        if ignored := [n for i, n in enumerate(self._table.header) if n and i not in used]:
-            yield f"ignored {count(len(ignored), 'column')}: {', '.join(map(quote, ignored[:30]))}"
+        yield from self._table.note_on_others(self._columns.values())
         if tally["abstained"]:
             yield (
                 f"expected_status is abstained in {count(tally['abstained'], 'row')}; if such a "
@@ -220,7 +218,3 @@ def _documents(cell: str) -> list[str] | None:
             "if no document is right; put remarks in a column of their own"
         )
     return documents
-
-
-def _message(name: str, cell: str, remedy: str) -> str:
-    return f"{printable(name)} is {quote(cell) if cell else 'empty'}; {remedy}"

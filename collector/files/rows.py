@@ -33,13 +33,12 @@ _TOTALS = ("total", "totals", "subtotal", "grand total")
 _SUMMARY = re.compile(r"(.* )?(sub)?totals?:?|(sum|average|mean|count):?", re.I)
 _REMARK = re.compile(r"#.*|\(\d+ rows?\)|[-+=| ]+|\x1a")
 _STARTS_A_REQUEST = r"[\w.:-]*\d[\w.:+-]*"  # and no total or remark
-_MOST_NAMES_IN_NOTE = 30
 
 
 class _Problem(NamedTuple):
     field: str
     column: int
-    bad: BadCell | BadColumn
+    bad: BadCell
 
 
 class RowReader:
@@ -86,9 +85,9 @@ class RowReader:
         for field, index in self._columns.items():
             values[field], by_row = convert(batch.columns[index], self._readers[field])
             found += ((row, _Problem(field, index, bad)) for row, bad in by_row.items())
-        for row, bad in statuses.settle(values, size).items():
-            found.append((row, _Problem(bad.field, self._columns[bad.field], bad)))
-        found.sort(key=lambda each: isinstance(each[1].bad, BadCell))
+        for row, (field, remedy) in statuses.settle(values, size).items():
+            found.append((row, _Problem(field, self._columns[field], BadCell(remedy))))
+        found.sort(key=lambda each: not isinstance(each[1].bad, BadColumn))
         if (ids := values.get("request_id", pa.nulls(size, pa.string()))).null_count:
             lines = pa.array(batch.numbers).cast(pa.string())
             ids = ids.fill_null(pc.binary_join_element_wise(self._made_id(""), lines, ""))
@@ -106,7 +105,7 @@ class RowReader:
         is_odd[known] = True
         if first.type == pa.string():
             names = pa.array([*_TOTALS, *(name.lower() for name in self._table.header)])
-            is_odd |= np.asarray(pc.is_in(pc.ascii_lower(first), names))
+            is_odd |= np.asarray(pc.is_in(pc.ascii_lower(pc.ascii_ltrim(first, " ")), names))
         arms = requests.columns.get(("arms", self._plan.id), pa.nulls(len(first)))
         if arms.null_count:
             is_odd |= np.asarray(
@@ -125,11 +124,11 @@ class RowReader:
             event = {"type": "request", "request_id": self._made_id(number)}
         if misfit:
             self._add_spilled(cells, event)
-        is_total = cells[0].lower() in _TOTALS
+        is_total = (first := cells[0].lstrip(" ")).lower() in _TOTALS
         if (error or is_total or "arms" not in event) and self._is_no_request(number, cells, event):
             return False
         if is_total and not error:
-            error = f"the row starts with {quote(cells[0])}; remove rows of totals"
+            error = f"the row starts with {quote(first)}; remove rows of totals"
         if error:
             lines.append(Line(number, _encode(event), error))
         if "violation" in self._columns and (kind := self._violation_kind(cells, bool(misfit))):
@@ -150,8 +149,7 @@ class RowReader:
         field, index, bad = problem
         column, cell = self._table.header[index], cells[index].strip()
         mapped = "" if folded(column) == folded(field) else f" (column {quote(column)})"
-        remedy = bad.remedy if isinstance(bad, BadCell) else bad
-        return f"{printable(field)}{mapped} is {quote(cell) if cell else 'empty'}; {remedy}"
+        return bad.message(printable(field) + mapped, cell)
 
     def _again(self, lines: NDArray[np.int64]) -> Iterator[TableRows]:
         for batch in self._table.batches(self._used):
@@ -207,12 +205,8 @@ class RowReader:
         return next(filter(None, kinds), None)
 
     def _closing_notes(self) -> Iterator[str]:
-        columns, header = self._columns, self._table.header
-        ignored = [name for i, name in enumerate(header) if name and i not in columns.values()]
-        if ignored:
-            shown = ", ".join(map(quote, ignored[:_MOST_NAMES_IN_NOTE]))
-            more = ", …" * (len(ignored) > _MOST_NAMES_IN_NOTE)
-            yield f"ignored {count(len(ignored), 'column')}: {shown}{more}"
+        columns = self._columns
+        yield from self._table.note_on_others(columns.values())
         if self._skipped:
             rows = count(self._skipped, "row")
             yield f"skipped {rows} of totals or remarks, from line {self._first_skipped}"

@@ -11,11 +11,14 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stopline.analysis.text import count, quote
+
 Row = tuple[int, list[str], str | None]
 """A row's line, its cells, and why they do not line up with the header if they do not."""
 
 DecimalHabit = Literal["point", "likely_point", "unknown"]
 
+_MOST_NAMES_IN_NOTE = 30
 _EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}
 
 
@@ -51,6 +54,18 @@ class Table(ABC):
         for batch in self.batches(columns):
             yield from batch.rows()
 
+    def cells(self, column: int) -> Iterator[str]:
+        """Those of the rows that line up with the header."""
+        for batch in self.batches([column]):
+            fits = ~np.isin(batch.numbers, list(batch.misfits))
+            yield from texts(batch.columns[column].filter(fits))
+
+    def note_on_others(self, used: Collection[int]) -> Iterator[str]:
+        if names := [name for i, name in enumerate(self.header) if name and i not in used]:
+            shown = ", ".join(map(quote, names[:_MOST_NAMES_IN_NOTE]))
+            more = ", …" * (len(names) > _MOST_NAMES_IN_NOTE)
+            yield f"ignored {count(len(names), 'column')}: {shown}{more}"
+
 
 class BadCell(Exception):
     """Refuses one row. `readable` is what the critical rules should see of the cell anyway."""
@@ -59,8 +74,11 @@ class BadCell(Exception):
         self.remedy = remedy
         self.readable = readable
 
+    def message(self, name: str, cell: str) -> str:
+        return f"{name} is {quote(cell) if cell else 'empty'}; {self.remedy}"
 
-class BadColumn(Exception):
+
+class BadColumn(BadCell):
     """Refuses the file, because the rows that could be kept would be a biased sample."""
 
 

@@ -56,7 +56,7 @@ class TimeColumn:
     def _offset_during(self, hour: int) -> int | None:
         """In microseconds. None if the zone is not known, or its clocks change then."""
         start = datetime.fromisoformat("1970-01-01") + timedelta(hours=hour)
-        with suppress(BadCell, BadColumn):
+        with suppress(BadCell):
             first, last = (self._in_zone(start + timedelta(seconds=s)) for s in (0, 3_599))
             if first.utcoffset() == last.utcoffset():
                 return hour * _HOUR - microseconds(first)
@@ -66,9 +66,8 @@ class TimeColumn:
     def _orders(self) -> set[str]:
         """What comes first in those of the column's dates that can be read only one way."""
         orders = set()
-        for _, cells, problem in self._table.rows([self._index]):
-            cell = "" if problem else cells[self._index].strip()
-            if date := re.match(r"(\d\d?)[-/.\s]\s?(\d\d?)[-/.\s]", cell):
+        for cell in self._table.cells(self._index):
+            if date := re.match(r"\s*(\d\d?)[-/.\s]\s?(\d\d?)[-/.\s]", cell):
                 first, second = int(date[1]), int(date[2])
                 if min(first, second) <= 12 < max(first, second):
                     orders.add("day" if first > 12 else "month")

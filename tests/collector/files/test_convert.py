@@ -26,7 +26,7 @@ TIMES = [
 @pytest.mark.parametrize(
     ("field", "cells"),
     [
-        *((field, NUMBERS) for field in ("cost", "reask", "failure", "score.x", "latency.a_s")),
+        *((field, NUMBERS) for field in ("cost", "reask", "score.x", "latency.a_s")),
         *((field, IDS) for field in ("user", "org", "request_id", "session")),
         *(("time", cells) for cells in TIMES),
         ("context", ["kb/1", "kb/1|kb/2", "kb/1|", "NA|kb/1", "42.0|7", "a1,b2", "[]", ""]),

@@ -87,6 +87,7 @@ def test_unclosed_quote_costs_one_row_and_hides_no_violation(tmp_path, later_not
         ("r3,u3,control,0,5", "5 cells"),
         ("Total,,control,1,5,1,", "user is empty"),
         ("Total,all,control,1,5,1,", "remove rows of totals"),
+        (' Total,"all",control,1,5,1,', "remove rows of totals"),
         ("r3,u3,control,0,5,1," + " " * MAX_LINE_BYTES, "is over"),
     ],
     ids=lambda value: value[:25],
