@@ -8,7 +8,7 @@ from enum import Enum
 from typing import Literal, NamedTuple
 
 from stopline.analysis.critical import rules
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.plan import allocation
 from stopline.analysis.plan.model import ACCESS_SETTLE_SECONDS
 from stopline.analysis.rollout import Rollout

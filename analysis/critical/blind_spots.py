@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
-from stopline.analysis.critical.rules import UNANSWERED
+from stopline.analysis.critical.failure import UNANSWERED
 from stopline.analysis.stats.observation import Permissions
 from stopline.analysis.text import count, duration, quote
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 from stopline.analysis.critical import blind_spots, rules
 from stopline.analysis.critical.blind_spots import Sight
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.critical.findings import Findings
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.plan.needs import EVIDENCE
@@ -37,10 +38,10 @@ def reach(plan: Plan, seen: Observation) -> Iterator[CriticalRow]:
         for index, arm in enumerate(plan.arm_names):
             checked = int(summary.evidence_requests[index, :, needs].sum())
             units = int(summary.evidence_units[index, needs])
-            if rule == rules.PERMISSION and plan.permissions == "reported":
+            if rule == PERMISSION and plan.permissions == "reported":
                 checked, units = int(seen.traffic.count[index].sum()), int(summary.units[index])
             row = _row(plan, rule, arm, checked, units)
-            is_derived = rule == rules.PERMISSION and plan.permissions != "reported"
+            is_derived = rule == PERMISSION and plan.permissions != "reported"
             yield _less_the_unchecked(plan, seen, row) if is_derived else row
 
 
@@ -63,9 +64,7 @@ def with_failures(plan: Plan, rows: list[CriticalRow], findings: Findings) -> li
 
 def with_unlisted(look: Verdict, by_arm: Mapping[str, Unlisted]) -> Verdict:
     rows = [
-        row.model_copy(update={"unlisted": by_arm.get(row.arm)})
-        if row.rule == rules.PERMISSION
-        else row
+        row.model_copy(update={"unlisted": by_arm.get(row.arm)}) if row.rule == PERMISSION else row
         for row in look.critical
     ]
     return look.model_copy(update={"critical": rows})

@@ -8,7 +8,7 @@ from functools import cache
 from typing import Literal
 
 from stopline.analysis.critical.attribution import Claim, incidents
-from stopline.analysis.critical.rules import Key
+from stopline.analysis.critical.failure import Key
 from stopline.analysis.permissions.explanation import Deciding
 from stopline.analysis.permissions.ids import fold
 from stopline.analysis.permissions.index import AccessIndex

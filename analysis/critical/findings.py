@@ -17,7 +17,7 @@ from stopline.analysis.critical.attribution import (
     incidents,
 )
 from stopline.analysis.critical.exposures import summarize
-from stopline.analysis.critical.rules import PERMISSION, Failure
+from stopline.analysis.critical.failure import PERMISSION, Failure
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.verdict import Exposed, Reason
 

@@ -11,8 +11,8 @@ from stopline.analysis.critical.attribution import (
     Claim,
     Times,
 )
+from stopline.analysis.critical.failure import Failure, Key
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import Failure, Key
 from stopline.analysis.plan.model import ACCESS_SETTLE_SECONDS
 from stopline.analysis.rollout import Rollout
 

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from stopline.analysis.critical.blind_spots import MOST_UNCOVERED
-from stopline.analysis.critical.rules import PERMISSION
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.text import count, duration
 from stopline.analysis.verdict import Note, Verdict

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 from pydantic import Field, computed_field
 
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.diagnosis.stages import CRITICAL_STAGES, Stage, Symptom
 from stopline.analysis.text import Scale, quote
 from stopline.analysis.verdict import Figure, Observed, Part

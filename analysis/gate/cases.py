@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from stopline.analysis.critical import rules
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.diagnosis import stages
 from stopline.analysis.diagnosis.model import FailedRequest, FailureList
 from stopline.analysis.diagnosis.stages import Stage
@@ -77,7 +77,7 @@ def json_lines(cases: Iterable[Case]) -> bytes:
 
 def _case(failure: FailedRequest, experiment: str, holdout: float) -> Case:
     expected = None if failure.expected is None else [e.document for e in failure.expected]
-    leaked = [c.subject for c in failure.critical if c.rule == rules.PERMISSION and c.subject]
+    leaked = [c.subject for c in failure.critical if c.rule == PERMISSION and c.subject]
     # Users and sessions are left out on purpose, so the document is what ties cases together.
     group = min(expected).partition("#")[0] if expected else ""
     digest = hashlib.sha256((group or failure.request_id).encode()).digest()

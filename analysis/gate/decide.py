@@ -10,6 +10,7 @@ from statsmodels.stats.contingency_tables import mcnemar
 from stopline.analysis.critical import rules
 from stopline.analysis.critical.attribution import NAMED_REQUESTS, describe, incidents
 from stopline.analysis.critical.coverage import rule_status
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.errors import UserError
 from stopline.analysis.gate import comparisons
 from stopline.analysis.gate.cases import Case, Split
@@ -93,7 +94,7 @@ def judge(
         baseline=BASELINE,
         unit="group",
         ramp=[0],
-        permissions="access" if candidate.checked.get(rules.PERMISSION) else "reported",
+        permissions="access" if candidate.checked.get(PERMISSION) else "reported",
         arms=dict.fromkeys(runs, size),
         critical=list(_critical_rows(runs)),
         comparisons=rows,
@@ -180,7 +181,7 @@ def _coverage(baseline: Run, candidate: Run, unscored: str | None) -> Check:
     before, after = (run.by_name("score.correct").keys() for run in (baseline, candidate))
     lost = [id_ for id_ in before - after if candidate.results[id_].passed]
     gained = [id_ for id_ in after - before if baseline.results[id_].passed]
-    watched = [run.checked.get(rules.PERMISSION, 0) for run in (baseline, candidate)]
+    watched = [run.checked.get(PERMISSION, 0) for run in (baseline, candidate)]
     if all(r.stage == "harness" or "failed" in r.symptoms for r in candidate.results.values()):
         problem = "no case of the candidate's run has a result that can be judged; mend the run"
     elif len(lost) > len(gained) and mcnemar([[0, len(lost)], [len(gained), 0]]).pvalue <= ALPHA:
@@ -207,7 +208,7 @@ def _critical_rows(runs: Mapping[str, Run]) -> Iterator[CriticalRow]:
     for rule in dict.fromkeys([*rules.RULES, *reported]):
         for arm, run in runs.items():
             failures = incidents(failure for failure in run.failures if failure.rule == rule)
-            checked, is_permission = run.checked.get(rule, 0), rule == rules.PERMISSION
+            checked, is_permission = run.checked.get(rule, 0), rule == PERMISSION
             yield CriticalRow(
                 rule=rule,
                 arm=arm,

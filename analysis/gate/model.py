@@ -6,7 +6,7 @@ from typing import Literal
 
 from pydantic import computed_field
 
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.diagnosis.model import Outcome
 from stopline.analysis.gate.cases import PASS, Split
 from stopline.analysis.gate.directions import Way

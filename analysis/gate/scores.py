@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from statsmodels.stats.contingency_tables import mcnemar
 
-from stopline.analysis.critical import rules
 from stopline.analysis.critical.attribution import NAMED_REQUESTS
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.gate.cases import Case
 from stopline.analysis.gate.directions import is_expense
 from stopline.analysis.gate.evaluation import JUDGE
@@ -166,7 +166,7 @@ class Scores:
                 yield Reason(rule=rule, arm=CANDIDATE, metric=row.metric, message=message)
 
     def notes(self, changes: Sequence[CaseChange], rows: Sequence[Paired]) -> Iterator[Note]:
-        if not self._candidate.checked.get(rules.PERMISSION) and not self._candidate.failures:
+        if not self._candidate.checked.get(PERMISSION) and not self._candidate.failures:
             message = "these files do not show who may read what, so no permission was checked"
             yield Note(code="no_permissions", message=message)
         if names := [row.metric for row in self._open(rows)]:

@@ -6,7 +6,7 @@ from operator import attrgetter, itemgetter
 from typing import NamedTuple
 
 from stopline.analysis.critical import rules
-from stopline.analysis.critical.rules import Case, Failure, TicketSeen, Version
+from stopline.analysis.critical.failure import Case, Failure, TicketSeen, Version
 from stopline.analysis.permissions.readers import Reader
 from stopline.collector.critical.prefilter_sql import cases_sql
 from stopline.collector.events.schema import WITHDRAWN

@@ -4,8 +4,8 @@ from collections.abc import Collection
 from dataclasses import replace
 from typing import NamedTuple
 
+from stopline.analysis.critical.failure import MATCHED, UNANSWERED, UNCHECKED
 from stopline.analysis.critical.promoted import Checked
-from stopline.analysis.critical.rules import MATCHED, UNANSWERED, UNCHECKED
 from stopline.analysis.plan.metrics import ANSWERING
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.stats.observation import Permissions, Unchecked

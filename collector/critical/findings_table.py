@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from stopline.analysis.critical.rules import Failure, Key
+from stopline.analysis.critical.failure import Failure, Key
 from stopline.collector.store.client import Store, among
 
 _COLUMNS = (*(field.name for field in fields(Failure)), "standing", "written")

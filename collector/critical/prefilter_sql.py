@@ -1,6 +1,7 @@
 """The SQL that narrows new events to the few requests that a critical rule could trip on."""
 
-from stopline.analysis.critical.rules import MATCHED, RULES, PerAction
+from stopline.analysis.critical.failure import MATCHED
+from stopline.analysis.critical.rules import RULES, PerAction
 
 _IN_A_CASE = "type IN ('request', 'ticket', 'label', 'violation')"
 

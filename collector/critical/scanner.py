@@ -9,7 +9,8 @@ from itertools import islice
 import msgspec
 
 from stopline.analysis.critical import rules
-from stopline.analysis.critical.rules import Case, Failure
+from stopline.analysis.critical.failure import DUPLICATE_TICKET, MATCHED, UNCHECKED, Case, Failure
+from stopline.analysis.critical.leaks import left_unknown
 from stopline.analysis.permissions.ids import ANY_DOCUMENT
 from stopline.analysis.permissions.index import AccessIndex, Changed
 from stopline.collector.critical import findings_table, prefilter_sql
@@ -196,7 +197,7 @@ class Scanner:
                 read = self._permissions_read  # another replica may just have stored its grant
                 self._learn(self.access, changes.spans[0][0])
                 failures = failures if read == self._permissions_read else self._failures_of(chunk)
-            on_found([failure for failure in failures if failure.rule != rules.UNCHECKED])
+            on_found([failure for failure in failures if failure.rule != UNCHECKED])
             found += failures
             for case, request_hash, its_keys in chunk:
                 examined[case.request_id] = request_hash
@@ -211,15 +212,15 @@ class Scanner:
             failure
             for failure in findings_table.of_requests(self._store, list(examined.values()))
             if failure.request_id in examined
-            and failure.rule != rules.MATCHED
+            and failure.rule != MATCHED
             and (
-                failure.rule != rules.DUPLICATE_TICKET
+                failure.rule != DUPLICATE_TICKET
                 or failure.report
                 or (failure.request_id, failure.subject) in tickets
             )
         ]
         found += (*duplicates, *self._left_unknown(earlier, found, examined, changes))
-        self._must_read_failures |= any(f.rule != rules.UNCHECKED for f in (*found, *earlier))
+        self._must_read_failures |= any(f.rule != UNCHECKED for f in (*found, *earlier))
         findings_table.record(self._store, found, earlier, self._clock())
         return set(examined.values())
 
@@ -234,7 +235,7 @@ class Scanner:
         requests = sorted({hashes[request_id] for request_id, _ in gone})
         cases = {each.case.request_id: each.case for each in self._listed(requests, changes)}
         left = (
-            rules.left_unknown(leak, cases[leak.request_id], self.access)
+            left_unknown(leak, cases[leak.request_id], self.access)
             for leak in gone.values()
             if leak.request_id in cases
         )

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stopline.analysis.critical.blind_spots import SURELY_MATCHED
-from stopline.analysis.critical.rules import MATCHED, PERMISSION, UNCHECKED, Failure
+from stopline.analysis.critical.failure import MATCHED, PERMISSION, UNCHECKED, Failure
 from stopline.analysis.permissions import plain
 from stopline.analysis.permissions.ids import ANY_DOCUMENT
 from stopline.analysis.permissions.index import ANYONE, AccessIndex, Changed

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import Failure
 from stopline.analysis.diagnosis import stage_growth, stages
 from stopline.analysis.diagnosis.model import (
     BEFORE,

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import msgspec
 
 from stopline.analysis.critical import rules
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.text import clock_time, nearest, printable
 from stopline.collector.events import refused

@@ -21,7 +21,7 @@ import numpy as np
 
 import stopline_client
 from stopline import analysis, collector
-from stopline.analysis.critical.rules import DUPLICATE_TICKET
+from stopline.analysis.critical.failure import DUPLICATE_TICKET
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.stats.facts import Facts
 from stopline.collector.facts.cache import FactCache

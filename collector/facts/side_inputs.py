@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from stopline.analysis.critical.rules import DUPLICATE_TICKET, MATCHED, UNCHECKED
+from stopline.analysis.critical.failure import DUPLICATE_TICKET, MATCHED, UNCHECKED
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.stats.observation import Permissions, Refused
 from stopline.collector.critical import coverage

@@ -6,7 +6,7 @@ from typing import Any
 
 from stopline.analysis.critical import blind_spots, rules
 from stopline.analysis.critical.blind_spots import Sight
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.diagnosis.model import critical_fields
 from stopline.analysis.gate.cases import PASS, STAGE_TESTS, SYMPTOMS, Case
 from stopline.analysis.gate.model import CaseResult, Run

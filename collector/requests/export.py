@@ -6,8 +6,8 @@ from typing import Any
 import msgspec
 
 from stopline.analysis.critical.attribution import CLOCK_SKEW_SECONDS
+from stopline.analysis.critical.failure import DUPLICATE_TICKET, UNANSWERED, UNCHECKED
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import DUPLICATE_TICKET, UNANSWERED, UNCHECKED
 from stopline.analysis.decision import refused_lines
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Rollout

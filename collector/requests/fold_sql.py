@@ -6,7 +6,7 @@ That is all the deduplication there is, and it does not depend on merges.
 
 from typing import get_args
 
-from stopline.analysis.critical.rules import DUPLICATE_TICKET
+from stopline.analysis.critical.failure import DUPLICATE_TICKET
 from stopline.analysis.diagnosis.period import Period
 from stopline.analysis.plan.metrics import ANSWERING, FailedStatus
 from stopline.analysis.plan.model import Plan

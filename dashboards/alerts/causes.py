@@ -9,8 +9,8 @@ from collections.abc import (
 )
 from dataclasses import replace
 
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import Failure
 from stopline.analysis.plan.model import ACCESS_SETTLE_SECONDS
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.text import clock_time, count

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.dashboards.alerts.pages import Page, incident_of, mark
 
 _RECEIPT = re.compile(r"([0-9a-f]{8})-([0-9]{1,9})-[0-9a-f]{8}")

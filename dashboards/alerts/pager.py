@@ -14,8 +14,8 @@ from collections.abc import (
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar, cast
 
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import Failure
 from stopline.analysis.rollout import Rollout
 from stopline.collector.records.acknowledgements import Acknowledgement
 from stopline.collector.requests.recent import LateRequests

@@ -13,8 +13,8 @@ from collections.abc import (
 from dataclasses import dataclass, field, replace
 
 from stopline.analysis.critical.attribution import NAMED_REQUESTS, describe
+from stopline.analysis.critical.failure import PERMISSION, Failure
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import PERMISSION, Failure
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.verdict import Exposed, Routing
 from stopline.collector.records.acknowledgements import Acknowledgement

@@ -7,7 +7,7 @@ from urllib.parse import urlencode
 
 from stopline.analysis.critical.attribution import mark_of
 from stopline.analysis.critical.exposures import Exposure, Exposures
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.dashboards.alerts.pages import mark
 from stopline.dashboards.console.views import ACCESS, EXPOSURES, csv_name, request_url, url_of
 from stopline.dashboards.document.language import Language

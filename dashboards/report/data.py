@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import Failure
 from stopline.analysis.decision.history import History
 from stopline.analysis.decision.segments import Segments
 from stopline.analysis.diagnosis.model import Diagnosis

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from stopline.analysis.critical.rules import PERMISSION
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.verdict import Feed, Verdict
 from stopline.dashboards.document.language import Language, capital
 from stopline.dashboards.document.model import Badge, Point, Points

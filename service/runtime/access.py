@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from stopline.analysis.critical.rules import answers
+from stopline.analysis.critical.leaks import answers
 from stopline.analysis.permissions.explanation import Explanation, explain
 from stopline.collector.critical.cases import case_of, latest_reader
 from stopline.collector.critical.scanner import Scanner

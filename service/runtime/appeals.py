@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 
 from stopline.analysis.critical.attribution import incidents, mark_of
 from stopline.analysis.critical.blind_spots import suspects
+from stopline.analysis.critical.failure import PERMISSION, Failure
 from stopline.analysis.critical.findings import Findings
-from stopline.analysis.critical.rules import PERMISSION, Failure
 from stopline.analysis.rollout import (
     NOTHING,
     Action,

@@ -5,9 +5,9 @@ from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
 from stopline.analysis.critical.attribution import Claim, Times
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.critical.findings import Findings, attribute_among
 from stopline.analysis.critical.ledger import Changes, Ledger
-from stopline.analysis.critical.rules import PERMISSION
 from stopline.service.runtime.pending import Pending
 from stopline.service.runtime.rollouts import Rollouts
 

@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Mapping
 from concurrent.futures import wait
 
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.text import count, quote
 from stopline.collector.critical.cases import with_requests

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 
 import msgspec
 
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.errors import UserError
 from stopline.analysis.text import count
 from stopline.collector.deletion.erasure import Erasures

@@ -11,9 +11,9 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 
 from stopline.analysis.critical.attribution import Times
+from stopline.analysis.critical.failure import Failure
 from stopline.analysis.critical.findings import Findings, attribute_among
 from stopline.analysis.critical.outage import Outage, before_start
-from stopline.analysis.critical.rules import Failure
 from stopline.analysis.decision import auto_actions
 from stopline.analysis.permissions.index import AccessIndex
 from stopline.analysis.rollout import RefusedError, Rollout

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from stopline.analysis.critical import rules
 from stopline.analysis.critical.attribution import incidents
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.decision.history import row_of
 from stopline.analysis.verdict import Decision, Reason, Verdict, Wait
 from stopline.dashboards.document.language import Language
@@ -252,7 +252,7 @@ def _next_action(data: ReportData, say: Language) -> Words:
     routing = data.rollout.routing
     stopped = _after_a_stop(data, say)
     if verdict.decision == "halt":
-        leaked = any(reason.rule == rules.PERMISSION for reason in verdict.reasons)
+        leaked = any(reason.rule == PERMISSION for reason in verdict.reasons)
         steps = [
             stopped,
             say("next.leak") if leaked else "",

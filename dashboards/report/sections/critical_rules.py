@@ -5,7 +5,7 @@ from itertools import islice
 
 from stopline.analysis.critical import rules as critical
 from stopline.analysis.critical.attribution import Claim
-from stopline.analysis.critical.rules import Failure
+from stopline.analysis.critical.failure import PERMISSION, Failure
 from stopline.analysis.text import clock_time
 from stopline.dashboards.document.language import UNKNOWN, Language, capital
 from stopline.dashboards.document.model import Block, Cell, Paragraph, Section, Table
@@ -38,7 +38,7 @@ def critical_section(data: ReportData, say: Language) -> Section:
 def unmonitored(data: ReportData, arm: str) -> list[str]:
     """The rules that could check none of an arm's requests, and that the plan has a use for."""
     seen = {r.rule for r in data.verdict.critical if r.arm == arm and r.status != "not_monitored"}
-    unused = {critical.PERMISSION} if data.plan.permissions == "none" else set()
+    unused = {PERMISSION} if data.plan.permissions == "none" else set()
     return [rule for rule in critical.RULES if rule not in seen | unused]
 
 

@@ -6,9 +6,9 @@ from hypothesis import strategies as st
 
 from stopline.analysis.critical import attribution
 from stopline.analysis.critical.attribution import Times, mark_of
+from stopline.analysis.critical.failure import PERMISSION, Failure
 from stopline.analysis.critical.findings import attribute_among
 from stopline.analysis.critical.ledger import Ledger
-from stopline.analysis.critical.rules import PERMISSION, Failure
 from stopline.analysis.rollout import Dismissal, Entry, fold
 from stopline.analysis.verdict import Reason
 from tests.support.events import T0, plan_text, user_in

@@ -5,7 +5,7 @@ import pytest
 import statsmodels.api as sm
 from scipy.stats import binomtest
 
-from stopline.analysis.critical.rules import PERMISSION, Failure
+from stopline.analysis.critical.failure import PERMISSION, Failure
 from stopline.analysis.errors import UserError
 from stopline.analysis.gate.cases import PASS, Case
 from stopline.analysis.gate.decide import judge

@@ -2,7 +2,7 @@
 
 import pytest
 
-from stopline.analysis.critical.rules import PERMISSION, Failure
+from stopline.analysis.critical.failure import PERMISSION, Failure
 from stopline.collector.critical import findings_table
 from stopline.collector.critical.findings_table import StandingFailures, record
 from stopline.collector.deletion.delete import delete

@@ -8,7 +8,8 @@ from dataclasses import replace
 import pytest
 
 from stopline.analysis.critical import rules
-from stopline.analysis.critical.rules import RULES, Case, Failure, TicketSeen, Version
+from stopline.analysis.critical.failure import PERMISSION, Case, Failure, TicketSeen, Version
+from stopline.analysis.critical.rules import RULES
 from stopline.analysis.permissions.index import AccessIndex, Changed
 from stopline.analysis.permissions.readers import Reader
 from stopline.collector.critical.permissions import learn
@@ -147,7 +148,7 @@ def test_sweeps_find_exactly_what_the_rules_find_with_no_prefilter(store, seed):
 def test_a_prefilter_that_drops_some_requests_is_noticed(new_store, monkeypatch, name):
     narrowed = f"({RULES[name].prefilter}) AND request_hash % 2 = 0"
     monkeypatch.setitem(RULES, name, replace(RULES[name], prefilter=narrowed))
-    if name == rules.PERMISSION:
+    if name == PERMISSION:
         monkeypatch.setattr(Screen, "_opens_at", lambda _, document: T0 - 200_000)
 
     def missed(seed):
@@ -161,4 +162,4 @@ def test_a_prefilter_that_drops_some_requests_is_noticed(new_store, monkeypatch,
 
 def test_a_rule_cannot_be_declared_without_a_prefilter():
     with pytest.raises(ValueError, match="has no prefilter"):
-        replace(RULES[rules.PERMISSION], prefilter=" ")
+        replace(RULES[PERMISSION], prefilter=" ")

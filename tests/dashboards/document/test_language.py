@@ -12,6 +12,7 @@ from markdown_it import MarkdownIt
 from stopline.analysis.critical import rules
 from stopline.analysis.critical.blind_spots import Gap
 from stopline.analysis.critical.exposures import Status
+from stopline.analysis.critical.failure import PERMISSION
 from stopline.analysis.diagnosis.stages import STAGES, Symptom
 from stopline.analysis.gate.model import Change
 from stopline.analysis.permissions.level import Doubt
@@ -93,7 +94,7 @@ def test_a_terse_language_gives_ids_and_no_explanations():
         said = [
             say.term("stage.name", "cut_from_context"),
             say.metric_name("reask"),
-            say.critical_rule(rules.PERMISSION),
+            say.critical_rule(PERMISSION),
         ]
         assert list(map(str, said)) == names
         assert bool(say.gloss("gate.paired")) == (say is EN)
