@@ -4,8 +4,9 @@ The cuts go by arrival, which is the table's order, so each query reads little b
 """
 
 import math
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import pairwise
 from typing import NamedTuple, TypeVar
 
@@ -68,4 +69,10 @@ def of_experiment(store: Store, experiment: str) -> list[Chunk]:
 def in_pairs(ask: Callable[[_Part], _Answer], parts: Iterable[_Part]) -> Iterator[_Answer]:
     """The answers in order. The engine gives a chunk's query one thread, so two run at once."""
     with ThreadPoolExecutor(2, "chunks") as threads:
-        yield from threads.map(ask, parts)
+        asked = deque[Future[_Answer]]()
+        for part in parts:  # `threads.map` would run ahead, and keep every answer in memory
+            asked.append(threads.submit(ask, part))
+            if len(asked) > 2:
+                yield asked.popleft().result()
+        while asked:
+            yield asked.popleft().result()
