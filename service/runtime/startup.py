@@ -45,7 +45,7 @@ def open_service(
             store,
             look_seconds=look_seconds,
             journal=kept,
-            saved_facts=journal.with_name(journal.name.replace("journal", "facts")),
+            saved_facts=data / "facts",  # for any store, so that an earlier one's get deleted
             retention_days=retention_days,
         )
         stack.callback(service.close)

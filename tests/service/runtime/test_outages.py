@@ -167,6 +167,14 @@ def test_a_first_start_needs_the_store_and_says_why(clickhouse, server_url, tmp_
         assert refusal(server_url).endswith("Connection refused; check --clickhouse")
 
 
+def test_facts_that_were_saved_for_an_earlier_store_do_not_stay(server_url, tmp_path):
+    (tmp_path / "facts").mkdir()
+    (copy := tmp_path / "facts" / f"{'a' * 32}-0.facts").touch()
+    with startup.open_service(tmp_path, server_url, 1, None) as service:
+        service.monitor.begin_looks()
+    assert not copy.exists()
+
+
 def test_a_newer_store_stops_a_start_and_is_an_outage_after_one(
     server_store, server_url, boot, tmp_path
 ):
