@@ -75,7 +75,7 @@ class Observer:
         """`health` turns the last arrival into the feed's health; files have none."""
         plan, saved = self._plan, self._saved
         is_due = saved.is_due(plan, len(self._cache or ()), self._unsaved_events)
-        before = saved.stock() if is_due else None
+        before = saved.stock(plan) if is_due else None
         seen, cache = self._observe(rollout, as_of, health)
         held = Held(cache, self._reader.version_sets, self._reader.last_arrived)
         if before and saved.save(plan, held, before):

@@ -6,12 +6,14 @@ written, and if the store still has exactly the events that it had then. Otherwi
 
 import hashlib
 import logging
+import os
 import shutil
 import time
 import uuid
 import zlib
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from io import BufferedReader
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
@@ -25,7 +27,7 @@ from stopline.analysis.critical.failure import DUPLICATE_TICKET
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.stats.facts import Facts
 from stopline.collector.facts.cache import FactCache
-from stopline.collector.store.client import Store
+from stopline.collector.store.client import Store, StoreError
 
 logger = logging.getLogger("stopline")
 
@@ -36,6 +38,8 @@ UNSAVED_SHARE = 1 / 16
 DUPLICATES = f"SELECT DISTINCT request_hash FROM findings WHERE rule = '{DUPLICATE_TICKET}'"
 
 _REST_IN_SAVES = 50
+_REST_AFTER_ERROR_SECONDS = 600
+_ANY_NAME = "[0-9a-f]" * 32
 _LEFT_FREE_BYTES = 256 << 20  # the journal is on the same disk
 _IN_FLIGHT = 120_000_000  # an insert may commit this long after its arrival
 _LONGEST_HEADER = 64 << 20
@@ -86,7 +90,7 @@ class Restored(NamedTuple):
 
 
 class SavedFacts:
-    """Without a directory it keeps nothing. A disk's errors are logged, and the store's raised."""
+    """Without a directory it keeps nothing. Only `prune` raises, so no copy can fail a look."""
 
     def __init__(self, store: Store, directory: Path | None = None) -> None:
         self._store, self._directory = store, directory
@@ -104,6 +108,8 @@ class SavedFacts:
             except (OSError, ValueError) as error:
                 logger.info("%s: its saved facts are not used: %s", plan.id, error)
                 _delete(path)
+            except StoreError as error:
+                logger.info("%s: its saved facts cannot be checked: %s", plan.id, error)
         return None
 
     def is_due(self, plan: Plan, requests: int, unsaved_events: float) -> bool:
@@ -113,15 +119,31 @@ class SavedFacts:
             self._directory and is_worth_it and time.monotonic() >= self._rest_until.get(plan.id, 0)
         )
 
-    def stock(self) -> Stock:
-        store, began = self._store, time.monotonic()
-        removals = _removals(store)
-        horizon = max(1, store.value("SELECT max(arrived) FROM events") - _IN_FLIGHT)
-        return Stock(*removals, horizon, _contents(store, horizon), time.monotonic() - began)
+    def stock(self, plan: Plan) -> Stock | None:
+        with self._putting_off_on_error(plan):
+            store, began = self._store, time.monotonic()
+            removals = _removals(store)
+            horizon = max(1, store.value("SELECT max(arrived) FROM events") - _IN_FLIGHT)
+            return Stock(*removals, horizon, _contents(store, horizon), time.monotonic() - began)
+        return None
 
     def save(self, plan: Plan, held: Held, before: Stock) -> bool:
         """The facts were brought up to date after `before`. So they have had all of those events,
         and none but those that are there now."""
+        with self._putting_off_on_error(plan):
+            return self._save(plan, held, before)
+        return False
+
+    @contextmanager
+    def _putting_off_on_error(self, plan: Plan) -> Iterator[None]:
+        """A copy takes a scan of every event, which can fail where a look's own queries work."""
+        try:
+            yield
+        except StoreError as error:
+            logger.warning("%s: cannot save its facts for a quick restart: %s", plan.id, error)
+            self._rest_until[plan.id] = time.monotonic() + _REST_AFTER_ERROR_SECONDS
+
+    def _save(self, plan: Plan, held: Held, before: Stock) -> bool:
         removals, removing, horizon, contents, spent = before
         store, (cache, version_sets, last_arrived) = self._store, held
         began, after = time.monotonic(), _contents(store, horizon)
@@ -147,7 +169,7 @@ class SavedFacts:
 
     def prune(self, live: Collection[str] | None = None) -> None:
         """Deletes all that is from before a deletion, unfinished, or of no `live` experiment."""
-        if not (files := self._files("*")):
+        if not (files := self._files(f"{_ANY_NAME}-*")):
             return
         removals, names = _removals(self._store)[0], set(map(_name, live or ()))
         for path in files:
@@ -200,7 +222,7 @@ class SavedFacts:
             raise OSError(f"{directory} has too little room")
         self._writing.add(unfinished := directory / f"{name}.{uuid.uuid4().hex}.part")
         try:
-            with unfinished.open("xb") as file:
+            with open(unfinished, "xb", opener=partial(os.open, mode=0o600)) as file:
                 yield file
             unfinished.replace(directory / f"{name}.facts")
         finally:

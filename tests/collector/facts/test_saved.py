@@ -1,8 +1,10 @@
 """A restart takes up saved facts, and only while nothing speaks against them."""
 
+import json
 import shutil
 from contextlib import closing
 from types import SimpleNamespace
+from unittest.mock import DEFAULT, Mock
 
 import pytest
 
@@ -10,6 +12,7 @@ from stopline.analysis.rollout import Rollout
 from stopline.collector.deletion.delete import removal
 from stopline.collector.facts import query, saved
 from stopline.collector.facts.saved import SavedFacts
+from stopline.collector.store.client import StoreError
 from stopline.service.runtime.service import Service
 from tests.collector.facts.test_observer import FAR_FUTURE, Looker, approximately, insert
 from tests.support.events import T0, event, lines, plan, plan_text, request, ticket, watching
@@ -184,3 +187,53 @@ def test_no_copy_outlasts_an_erasure_another_replica_s_deletion_or_its_experimen
             service.commands.run("exp", action, "test", "done")
         service.monitor.begin_looks()
         assert not list(tmp_path.iterdir())
+
+
+def test_no_copy_outlasts_what_retention_deletes(store, clock, tmp_path):
+    with closing(Service(store, clock, saved_facts=tmp_path, retention_days=2)) as service:
+        service.ingest(lines([request("expired", arms={})]), "test")
+        clock.now += 5 * 86_400
+        service.commands.start(plan_text(), "test")
+        service.ingest(lines([request("kept", time=clock.now)]), "test")
+        for _ in range(2):
+            service.monitor.renew("exp")
+        assert len(list(tmp_path.iterdir())) == 1
+        service.deletions.tidy()
+        assert store.rows("SELECT request_id FROM events") == [("kept",)]
+        assert not list(tmp_path.iterdir())
+
+
+def test_a_stamp_that_a_trace_took_back_meanwhile_counts_no_more(restart, store):
+    def traced(spans, arms, arrived):
+        row = {"type": "request", "request_id": "trace", "user": "u9", "status": "answered"}
+        row |= {"time": round(T0 * 1e6), "arrived": round(arrived * 1e6), "arms": arms}
+        store.insert("events", json.dumps(row | {"trace_spans": spans}).encode())
+
+    traced(1, {"exp": "candidate"}, T0 + 1_001)
+    looker = Looker(store, PLAN, restart.file.parent)
+    for _ in range(2):
+        looker.look(ROLLOUT, FAR_FUTURE)
+    assert len(SavedFacts(store, restart.file.parent).load(PLAN).held.cache) == 11
+    traced(2, {}, T0 + 1_002)
+    assert restart() == 2
+
+
+@pytest.mark.parametrize("scans_that_work", [0, 1, 2])
+def test_a_scan_that_fails_for_a_copy_stops_no_look(restart, store, monkeypatch, scans_that_work):
+    """A restart scans every event once, and a save twice. A look needs none of these scans."""
+    answers = [*[DEFAULT] * scans_that_work, *[StoreError("too many rows")] * 9]
+    monkeypatch.setattr(
+        saved, "_contents", scan := Mock(wraps=saved._contents, side_effect=answers)
+    )
+    insert(store, [request("newer")], T0 + 1_001)
+    looker, afresh = Looker(store, PLAN, restart.file.parent), Looker(store, PLAN)
+    for _ in range(3):
+        assert looker.look(ROLLOUT, FAR_FUTURE) == approximately(afresh.look(ROLLOUT, FAR_FUTURE))
+    assert scan.call_count == max(2, scans_that_work + 1)  # it is not tried again at every look
+
+
+def test_a_copy_is_private_and_the_files_of_others_are_left_alone(restart, store):
+    (notes := restart.file.with_name("notes.txt")).touch()
+    assert restart.file.stat().st_mode & 0o077 == 0
+    SavedFacts(store, notes.parent).prune(live=[])
+    assert list(notes.parent.iterdir()) == [notes]
