@@ -156,11 +156,13 @@ def requests_sql(
 def _winning(field: Field, grouped: bool) -> str:
     """The field as the request's winning version has it. A label may replace the request's own."""
     alias = f"own_{field.name}" if field.name in _LABELLED else field.name
-    if field.shape == "list" and grouped:  # as one text, it takes a fraction of the memory
+    if not grouped:
+        return f"e.{field.name} AS {alias}"
+    if field.shape == "list":  # as one text, it takes a fraction of the memory
         text = f"arrayStringConcat(arrayPushFront(e.{field.name}, ''), {_NOT_UTF8})"
         winning = f"argMaxIf({text}, precedence, is_request)"
         return f"arrayPopFront(splitByChar({_NOT_UTF8}, {winning})) AS {alias}"
-    if field.shape in ("list", "map"):  # for these, this is twice as fast as argMax
+    if field.shape == "map":  # for these, this is twice as fast as argMax
         return f"groupArrayIf(e.{field.name}, is_request)[winner] AS {alias}"
     return f"argMaxIf(e.{field.name}, precedence, is_request) AS {alias}"
 
