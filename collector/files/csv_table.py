@@ -5,14 +5,14 @@ import io
 import re
 from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from itertools import chain, islice
 from typing import NamedTuple, TextIO
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow.csv import ConvertOptions, ParseOptions, ReadOptions, read_csv
 
 from stopline.analysis.errors import UserError
 from stopline.analysis.plan.model import Plan
@@ -94,27 +94,28 @@ class DelimitedTable(Table):
         """Arrow's reading, if each line is a row of the usual width and no quote is in doubt."""
         names, width = list(map(str, range(self._most_cells))), len(self.header)
         # A quote that the last line leaves open swallows this row, and so shows.
-        data = (block.removesuffix("\n") + "\n" + self._delimiter.join(names) + "\n").encode()
+        last = "\n" * (block[-1] != "\n") + self._delimiter.join(names) + "\n"
+        data = (block + last).encode()
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
-        with suppress(ValueError):
-            table = pyarrow.csv.read_csv(
+        as_text = dict.fromkeys(names, pa.string())
+        try:
+            table = read_csv(
                 pa.BufferReader(data),
-                pyarrow.csv.ReadOptions(
-                    use_threads=False, block_size=len(data), column_names=names
-                ),
-                pyarrow.csv.ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
-                pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+                ReadOptions(use_threads=False, block_size=len(data), column_names=names),
+                ParseOptions(delimiter=self._delimiter, ignore_empty_lines=False),
+                ConvertOptions(check_utf8=False, column_types=as_text),
             )
-            columns = [each.chunk(0)[:-1] for each in table.columns]
-            if (
-                len(columns[0]) == len(ends) - 1
-                and np.diff(ends, prepend=0).max() < MAX_LINE_BYTES
-                # Arrow takes a quote after a space for a character of the cell.
-                and not (' "' in block and any(_has(each, '^ +"') for each in columns))
-                and not any(_has(each, "(?s).") for each in columns[width:])
-            ):
-                return Batch(number + np.arange(1, len(ends)), columns[:width], {})
-        return None
+        except ValueError:
+            return None
+        columns = [each.chunk(0)[:-1] for each in table.columns]
+        is_regular = (
+            len(table) == len(ends)
+            and np.diff(ends, prepend=0).max() < MAX_LINE_BYTES
+            # Arrow takes a quote after a space for a character of the cell.
+            and not ('"' in block and ' "' in block and _has(columns, '^ +"'))
+            and not _has(columns[width:], "(?s).")
+        )
+        return Batch(number + np.arange(1, len(ends)), columns[:width], {}) if is_regular else None
 
     def _batch_of(self, rows: list[Row]) -> Batch:
         width, misfits = len(self.header), dict[int, Row]()
@@ -263,8 +264,8 @@ def _reader(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> It
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _has(column: pa.Array, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(column, pattern)).as_py())
+def _has(columns: list[pa.Array], pattern: str) -> bool:
+    return any(pc.match_substring_regex(each, pattern).true_count for each in columns)
 
 
 def _any(cells: list[str]) -> bool:

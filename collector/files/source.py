@@ -2,11 +2,10 @@
 
 import gzip
 import hashlib
-import os
 import stat
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import cached_property
 from io import BufferedReader
 from pathlib import Path
@@ -41,12 +40,10 @@ class Source:
 
     @property
     def position(self) -> int:
-        """How far the oldest open pass has read. A progress bar's thread may ask at any time."""
+        """How far the oldest open pass has read."""
         if self.share_read is not None:
             return int(self.size * self.share_read)
-        with suppress(IndexError, ValueError, OSError):
-            return os.lseek(self._passes[0].fileno(), 0, os.SEEK_CUR)
-        return 0
+        return self._passes[0].tell() if self._passes else 0
 
     @contextmanager
     def open(self) -> Iterator[BufferedReader]:
