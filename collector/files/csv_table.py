@@ -208,7 +208,8 @@ class DelimitedTable(Table):
     def _records(self, number: int, ahead: deque[str], lines: Iterator[str]) -> Iterator[Row]:
         while line := ahead.popleft() if ahead else next(lines, ""):
             number += 1
-            if len(line) > MAX_LINE_BYTES and line[-1] != "\n":
+            is_cut, line = len(line) > MAX_LINE_BYTES and line[-1] != "\n", _unmarked(line)
+            if is_cut:
                 yield number, self._split_blindly(line), _TOO_LONG
             elif '"' not in line:
                 yield number, line.rstrip("\n").split(self._delimiter), None

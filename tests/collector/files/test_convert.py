@@ -53,10 +53,10 @@ def test_a_day_that_does_not_exist_costs_only_its_row(tmp_path):
 
 
 @pytest.mark.parametrize("block", [1, 1_000])
-@pytest.mark.parametrize("last", ["", "a row that is too short\n"])
-def test_byte_order_mark_between_joined_files_splits_no_user(tmp_path, monkeypatch, block, last):
+@pytest.mark.parametrize("first", ["", "a row that is too short\n", 'u0,"open\n'])
+def test_byte_order_mark_between_joined_files_splits_no_user(tmp_path, monkeypatch, block, first):
     monkeypatch.setattr(csv_table, "BLOCK_CHARACTERS", block)
-    table = "user,arm\n" + '\ufeffu1,control\n\ufeff"u1",control\n' * 2 + last
+    table = "user,arm\n" + first + '\ufeffu1,control\n\ufeff"u1",control\n' * 2
     assert [event["user"] for event in read(tmp_path, table).events] == ["u1"] * 4
 
 
