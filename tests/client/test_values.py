@@ -68,6 +68,7 @@ REQUIRED = {"request_id": "r", "user": "u", "status": "answered"}
 def test_the_client_knows_every_field_and_limit_of_the_server():
     fields = {kind: set(each.__struct_fields__) for kind, each in server.EVENT_TYPES.items()}
     del fields["history"]  # only the service writes it
+    fields["request"].remove("trace_spans")  # and this
     assert fields == events.FIELDS
     assert fields["request"] == {*Details.__annotations__, "request_id", "user", "org", "time"}
     limits = {name: limit for name, limit in vars(values).items() if name.startswith("MAX_")}

@@ -31,6 +31,9 @@ def test_the_verdict_over_two_shards_is_that_of_one_node(sharded, service, clock
     def after(action):
         for each in (service, sharded):
             action(each)
+            each.pipeline.sweep()
+            while each.pipeline.is_rechecking:  # one sweep gives that only a second
+                each.pipeline.sweep()
         clock.now += 3_000
         single, spread = (each.monitor.look("exp") for each in (service, sharded))
         assert spread == single
