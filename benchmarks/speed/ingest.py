@@ -44,6 +44,7 @@ def junk(directory: Path, scale: float) -> Iterator[Result]:
     """By the server's processor time, until a look has covered the lines."""
     lines = int(100_000 * scale)
     good = list(workload.batches(lines, time.time() - 3_600, 3_000))
+    warming = list(workload.batches(lines // 2, time.time() - 3_700, 100, lines))
     log = b"2026-03-02 09:00:00 INFO worker-3 handled GET /kb/%d in 41 ms\n"
     foreign = b'{"type":"page_view","at":1772442000,"path":"/kb/%d","visitor":"v-7"}\n'
     batches = [range(n, n + workload.BATCH_EVENTS) for n in range(0, lines, workload.BATCH_EVENTS)]
@@ -56,6 +57,8 @@ def junk(directory: Path, scale: float) -> Iterator[Result]:
     microseconds = {}
     for number, (kind, bodies) in enumerate(kinds.items()):
         with harness.running(directory / str(number)) as (server, remote):
+            for body in warming:  # the first events pay for imports and for each new document
+                harness.post(remote, body)
             remote.get(harness.FRESH_VERDICT)
             began = harness.cpu_seconds(server)
             for body in bodies:
@@ -107,7 +110,7 @@ def _raw_seconds(directory: Path, bodies: Sequence[bytes], threads: int) -> floa
     with closing(Store.embedded(directory)) as store, ThreadPoolExecutor(threads) as pool:
         migrate(store)
         names = {name for body in bodies[:100] for row in _lines(body) for name in row}
-        types = store.rows("SELECT name, type FROM system.columns WHERE table = 'events'")
+        types = [row[:2] for row in store.rows("DESCRIBE events")]
         columns = ", ".join(f"{name} {type_}" for name, type_ in types if name in names)
         store.execute(
             f"CREATE TABLE bare ({columns}) ENGINE = MergeTree ORDER BY (type, time) "

@@ -27,7 +27,7 @@ _LABELS = ("expected", "expected_status")
 _OWN = {folded(name): name for name in ("request_id", "trace", *_LABELS, "rater", CHECK)}
 _SCORE = re.compile(r"(score)\s*\.\s*(\S.*)", re.IGNORECASE)
 _NO_DOCUMENT = frozenset({"none", "없음"})
-_REMARKS = read.YES | read.NO | GRADES.keys()
+_REMARKS = read.YES | read.NO | GRADES.keys() | {"unsure", "unknown", "unclear", "tbd", "모름"}
 # An error, a date, or a number that has lost every digit after its fifteenth.
 _REWRITTEN = re.compile(r"#[\w/]+[?!]|Err:\d+|\d\d?-[A-Z][a-z]{2}|\d\d?/\d\d?/\d{2,4}|\d{15}0+")
 _STRAIGHT_QUOTES = str.maketrans("“”„", '"""')

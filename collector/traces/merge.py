@@ -67,18 +67,20 @@ def version_of(trace_id: str, spans: Iterable[Span]) -> Version | None:
         "trace_spans": min(len(ordered), MOST_SPANS + 1),
     }
     measured = _measured(by_stage, root) if len(ordered) <= MOST_SPANS else {}
-    event |= {name: value for name, value in measured.items() if value not in (None, {})} | fields
-    event |= {name: measured[name] | fields[name] for name in measured if name in _maps(fields)}
+    event |= {name: value for name, value in measured.items() if value not in (None, {})}
+    for name, value in fields.items():
+        event[name] = event.get(name, {}) | value if isinstance(value, dict) else value
     event["status"] = status = _status(fields.get("status"), root, by_stage)
     if status in FAILED_STATUSES and "failed_stage" not in fields:
         failed = [span for span in ordered if span.stage and span.ending]
         event["failed_stage"] = max(failed, key=lambda s: s.end).stage if failed else None
-    problems |= _doubts(ordered, fields)
+    if not (problems := problems | _doubts(ordered, fields)):
+        return Version(event, None)
     for name in problems.keys() - {"request_id"}:
         event[name] = [*fields.get(name, ()), None] if name in _USED else _UNREADABLE
     if "request_id" in problems:  # they are several requests, so the time is not each one's
         del event["time"]
-    return Version(event, next(iter(problems.values()), None))
+    return Version(event, next(iter(problems.values())))
 
 
 def withdrawal(trace_id: str, spans: Sequence[Span], version: Version) -> dict[str, Any] | None:
@@ -132,10 +134,6 @@ def _root(entries: Sequence[Span], stamped: Sequence[Span]) -> tuple[Span | None
 
 def _has_stamp(span: Span) -> bool:
     return bool(span.flags) or "arms" in (span.fields or ()) or "arms" in (span.of_service or ())
-
-
-def _maps(fields: dict[str, Any]) -> list[str]:
-    return [name for name, value in fields.items() if isinstance(value, dict)]
 
 
 def _stated(spans: Sequence[Span]) -> tuple[dict[str, Any], dict[str, str]]:

@@ -96,11 +96,8 @@ class Reading:
     """Of one post. `experiments` are the flags that count, with the experiment of each."""
 
     def __init__(self, post: Post, experiments: Mapping[str, str], document_key: str | None):
-        self._value, self._experiments, self._document_key = (
-            post.value_of,
-            experiments,
-            document_key,
-        )
+        self._value, self._experiments = post.value_of, experiments
+        self._document_key = document_key
         self._layouts: dict[tuple[str, ...], _Layout] = {}
         self.unknown_attributes: set[str] = set()
         self.without_ids = 0

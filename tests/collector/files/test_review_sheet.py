@@ -123,6 +123,7 @@ def test_a_changed_id_is_refused_and_labels_no_other_request(tmp_path):
     "cell",
     [
         *("ask Kim", "wrong page; ask Kim", "wrong page\nask Kim", "?", "no", "PASS", "|"),
+        *("unsure", "모름"),
         *("kb/1, kb/2", "1.00E+05", "04-Mar", "3/4/2026", "#NAME?", "1234567890123450000"),
     ],
 )
