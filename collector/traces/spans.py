@@ -3,7 +3,6 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import msgspec
@@ -62,13 +61,19 @@ class Span(msgspec.Struct, omit_defaults=True, gc=False):
     first_token: int | None = None
 
 
-@dataclass
-class Part:
+class Part(msgspec.Struct, gc=False):
     """What one post has of one trace."""
 
-    spans: list[Span] = field(default_factory=list)
+    spans: list[Span] = []
     received: int = 0
-    askers: set[tuple[str | None, str | None]] = field(default_factory=lambda: {(None, None)})
+
+
+class Reading(msgspec.Struct):
+    parts: dict[str, Part]
+    """By trace id."""
+    unknown_attributes: set[str]
+    without_ids: int
+    """How many spans had an id that is not valid."""
 
 
 class _Layout(NamedTuple):
@@ -92,25 +97,31 @@ class _Parameters(msgspec.Struct, gc=False):
 _PARAMETERS = msgspec.json.Decoder(_Parameters)
 
 
-class Reading:
-    """Of one post. `experiments` are the flags that count, with the experiment of each."""
+def read_spans(post: Post, experiments: Mapping[str, str], document_key: str | None) -> Reading:
+    """`experiments` are the flags that count, with the experiment of each."""
+    return _Reader(post, experiments, document_key).read()
 
+
+class _Reader:
     def __init__(self, post: Post, experiments: Mapping[str, str], document_key: str | None):
-        self._value, self._experiments = post.value_of, experiments
-        self._document_key = document_key
+        self._resources, self._value = post
+        self._experiments, self._document_key = experiments, document_key
         self._layouts: dict[tuple[str, ...], _Layout] = {}
-        self.unknown_attributes: set[str] = set()
-        self.without_ids = 0
+        self._askers: set[tuple[int, str | None, str | None]] = set()
+        self._unknown_attributes: set[str] = set()
+        self._without_ids = 0
+
+    def read(self) -> Reading:
         by_id: dict[bytes, Part] = defaultdict(Part)
-        for resource in post.resources:
+        for resource in self._resources:
             of_service = self._of_service(resource.resource.attributes)
             for scope in resource.scope_spans:
                 library = _id(scope.scope.name, schema.MAX_NAME_LENGTH) or ""
                 for wire in scope.spans:
                     self._add(by_id[wire.trace_id], wire, library, of_service)
-        self.parts = {i.hex(): p for i, p in by_id.items() if len(i) == 16 and i != _NO_TRACE}
-        """By trace id."""
-        self.without_ids += sum(p.received for i, p in by_id.items() if i.hex() not in self.parts)
+        parts = {i.hex(): part for i, part in by_id.items() if len(i) == 16 and i != _NO_TRACE}
+        lost = sum(part.received for i, part in by_id.items() if i.hex() not in parts)
+        return Reading(parts, self._unknown_attributes, self._without_ids + lost)
 
     def _add(self, part: Part, wire: Wire, library: str, of_service: _Stated) -> None:
         attributes, value = wire.attributes, self._value
@@ -125,12 +136,12 @@ class Reading:
         part.received += 1
         is_whole = not wire.dropped_attributes_count
         may_hide = not is_whole and bool(is_root or layout.fields or not kind)
-        is_new = (user, session) not in part.askers
+        is_new = (user or session) and (id(part), user, session) not in self._askers
         is_telling = stage or is_entry or layout.fields or may_hide or is_new
         if not (is_telling or wire.events):
             return
         if len(id_ := wire.span_id) != 8 or id_ == _NO_SPAN or not (is_root or len(parent) == 8):
-            part.received, self.without_ids = part.received - 1, self.without_ids + 1
+            part.received, self._without_ids = part.received - 1, self._without_ids + 1
             return
         start, end = wire.start_time_unix_nano // 1_000, wire.end_time_unix_nano // 1_000
         span = Span(id_.hex(), "" if is_root else parent.hex(), start, max(start, end), is_entry)
@@ -153,14 +164,14 @@ class Reading:
             span.documents = self._documents(attributes, layout)
         if is_telling or span.flags or span.flag_users or span.ending in STOPS:
             part.spans.append(span)
-            part.askers.add((user, session))
+            self._askers.add((id(part), user, session))
 
     def _layout(self, attributes: Iterable[str]) -> _Layout:
         if (layout := self._layouts.get(names := tuple(attributes))) is None:
             texts = sorted(name for name in names if isinstance(name, str))
             ranked = sorted(((*_FACTS[n], n) for n in texts if n in _FACTS), reverse=True)
             own = {n: stated.field_of(n) for n in texts if n.startswith(conventions.OWN)}
-            self.unknown_attributes.update(name for name, found in own.items() if not found)
+            self._unknown_attributes.update(name for name, found in own.items() if not found)
             documents: dict[int, dict[str, str]] = defaultdict(dict)
             for found in filter(None, map(conventions.DOCUMENT.fullmatch, texts)):
                 documents[int(found[1])][found[2]] = found[0]

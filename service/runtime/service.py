@@ -145,6 +145,7 @@ class Service:
         """Whatever was accepted is written, and has had its effect, unless the store is down."""
         self._tidying.stop(_TIDY_PATIENCE_SECONDS)  # a deletion is taken up again after a restart
         self.monitor.close()
+        self.traces.close()
         for loop in self._loops:
             loop.stop()
         with suppress(StoreError):

@@ -1,5 +1,6 @@
 """The way in for traces: merge a post's spans with those stored, and admit the requests."""
 
+import logging
 import threading
 import uuid
 from collections import deque
@@ -15,12 +16,15 @@ from stopline.collector.events.validate import Batch
 from stopline.collector.store.client import Store
 from stopline.collector.traces import merge, stored
 from stopline.collector.traces.conventions import OWN
-from stopline.collector.traces.otlp import Post
+from stopline.collector.traces.reader import Job, Reader, ReaderDiedError
 from stopline.collector.traces.spans import Reading, Span
 from stopline.collector.traces.stated import STATED
+from stopline.collector.writer import BusyError
 from stopline.service.clock import Clock
 from stopline.service.runtime.ingest import Ingest
 from stopline.service.runtime.rollouts import Rollouts
+
+logger = logging.getLogger("stopline")
 
 CONFIG_FLAG = ":config"
 """After an experiment's id, which has no colon, it names the flag with the arm's config."""
@@ -49,12 +53,21 @@ class Traces:
         self._store, self._rollouts, self._ingest = store, rollouts, ingest
         self._erasures, self._clock = erasures, clock
         self._waiting, self._turn = deque[_Waiting](), threading.Lock()
+        self._reader = Reader()
         self.document_key: str | None = None
         """The key of a retrieved document's metadata that has its id."""
 
-    def read(self, post: Post) -> Reading:
+    def read(self, body: bytes, media_type: str, most_spans: int) -> Reading:
+        """Raises UserError, or BusyError if the same post should be sent again."""
         flags = {id_ + end: id_ for id_ in self._rollouts.plans for end in ("", CONFIG_FLAG)}
-        return Reading(post, flags, self.document_key)
+        try:
+            return self._reader.read(Job(body, media_type, most_spans, flags, self.document_key))
+        except ReaderDiedError:
+            logger.error("the process that reads traces has ended; the next post starts another")
+            raise BusyError from None
+
+    def close(self) -> None:
+        self._reader.close()
 
     def keep(self, reading: Reading, source: str) -> Outcome:
         """On return the spans and their requests are durable.

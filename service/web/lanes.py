@@ -39,8 +39,7 @@ HALTS = Lane(16)
 COMMANDS = Lane(16)
 """Every other change of state, acknowledgements and tokens."""
 SMALL_POSTS, LARGE_POSTS, UNZIPPING = Lane(64), Lane(48), Lane(8)
-TRACES, DECODING = Lane(64), Lane(2)
-"""While traces are decoded, they take many times their size in memory."""
+TRACES = Lane(64)
 READS = Lane(16)
 """Of memory alone, so no outage fills it. Wording a large incident would stall the event loop."""
 SCRAPES = Lane(4)

@@ -103,4 +103,5 @@ def decoded(body, media_type=otlp.PROTOBUF):
 
 
 def send(service, *spans):
-    return service.traces.keep(service.traces.read(decoded(export(spans))), "otlp:test")
+    reading = service.traces.read(encoded(export(spans)), otlp.PROTOBUF, 10_000)
+    return service.traces.keep(reading, "otlp:test")

@@ -62,8 +62,9 @@ async def _receive(request: Request, media_type: str) -> Outcome:
             raise HTTPException(415, f"send a Content-Type of {' or '.join(_TYPES)}")
         with room(request) as make_room:
             body = await read_body(request, MAX_BODY_BYTES, make_room)
-            reading = await lanes.DECODING.run(request, lambda: _read(traces, body, media_type))
-            return await lanes.TRACES.run(request, lambda: traces.keep(reading, source))
+            return await lanes.TRACES.run(
+                request, lambda: traces.keep(_read(traces, body, media_type), source)
+            )
     except HTTPException as error:
         why, had_spans = _LOSSES[error.status_code], error.status_code == 413
         note = partial(traces.note_refusal, why, source, had_spans=had_spans)
@@ -74,7 +75,7 @@ async def _receive(request: Request, media_type: str) -> Outcome:
 
 def _read(traces: Traces, body: bytes, media_type: str) -> Reading:
     try:
-        return traces.read(otlp.decode(body, media_type, MAX_BODY_LINES))
+        return traces.read(body, media_type, MAX_BODY_LINES)
     except UserError as error:
         status = 413 if isinstance(error, otlp.TooManyError) else 400
         raise HTTPException(status, str(error)) from None

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from stopline.collector.traces import merge, otlp
-from stopline.collector.traces.spans import Reading
+from stopline.collector.traces.spans import read_spans
 from tests.support.events import T0
 from tests.support.traces import TRACE, call, decoded, encoded, export, flag, retriever, root, span
 
@@ -20,7 +20,7 @@ def versions(body, key=None):
     """By the start of the trace's id. Both encodings must agree."""
 
     def read(media_type):
-        parts = Reading(decoded(body, media_type), FLAGS, key).parts
+        parts = read_spans(decoded(body, media_type), FLAGS, key).parts
         return {id_[:4]: merge.version_of(id_, part.spans) for id_, part in parts.items()}
 
     found = read(otlp.PROTOBUF)
@@ -87,13 +87,13 @@ def test_a_retrieved_list_is_whole_or_unknown(capture, name, key, retrieved):
 def test_no_text_is_kept(capture, name):
     body = capture(name)
     assert "Reset the VPN" in json.dumps(body)
-    parts = Reading(decoded(body), FLAGS, "source").parts
+    parts = read_spans(decoded(body), FLAGS, "source").parts
     assert b" " not in msgspec.json.encode([part.spans for part in parts.values()])
 
 
 def test_a_value_that_is_not_valid_is_not_kept_and_refuses_the_request():
     said = {"stopline.status": "my salary", "stopline.question": "my salary"}
-    reading = Reading(decoded(export([root(said)])), FLAGS, None)
+    reading = read_spans(decoded(export([root(said)])), FLAGS, None)
     assert b"salary" not in msgspec.json.encode(reading.parts[TRACE].spans)
     assert reading.unknown_attributes == {"stopline.question"}
     assert version(root(said)).problem.startswith("stopline.status is not valid; use one of answ")
@@ -279,9 +279,9 @@ def test_text_cut_within_a_character_loses_nothing_else():
     body = export([root({"input.value": "@@@@@@", "stopline.user": "bo"}, status=None), call(2)])
     for media_type, cut in ((otlp.JSON, rb"\ud83d"), (otlp.PROTOBUF, b"@@@@\xf0\x9f")):
         post = otlp.decode(encoded(body, media_type).replace(b"@" * 6, cut), media_type, 100)
-        spans = Reading(post, FLAGS, None).parts[TRACE].spans
+        spans = read_spans(post, FLAGS, None).parts[TRACE].spans
         assert merge.version_of(TRACE, spans) == version(root({"stopline.user": "bo"}), call(2))
         named = export([root({"stopline.user": "@@@@@@"})])
         post = otlp.decode(encoded(named, media_type).replace(b"@" * 6, cut), media_type, 100)
-        spans = Reading(post, FLAGS, None).parts[TRACE].spans
+        spans = read_spans(post, FLAGS, None).parts[TRACE].spans
         assert "user is not valid" in merge.version_of(TRACE, spans).problem
