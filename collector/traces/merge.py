@@ -56,6 +56,7 @@ def version_of(trace_id: str, spans: Iterable[Span]) -> Version | None:
     is_judged = "arms" in fields or any(name in fields for name in _USED)
     # A service that was called may export first, and know no user.
     is_whole = root is not None and ("user" in fields or "arms" in fields or not root.parent)
+    # Any two say something: a request to count, one to check, or one to refuse for want of a user.
     if not is_request or ("user" in fields) + is_whole + is_judged < 2:
         return None
     began = (root or ordered[0]).start
@@ -95,7 +96,7 @@ def withdrawal(trace_id: str, spans: Sequence[Span], version: Version) -> dict[s
 
 def unstamped(version: Version) -> dict[str, Any]:
     """For a version that is refused. It takes those made from fewer spans out of the metrics."""
-    event = version.event
+    event = version.event  # half a span less, so that it ranks between those and the refused one
     return _blank(event["trace_id"], event["request_id"], event["trace_spans"] - 0.5, event)
 
 

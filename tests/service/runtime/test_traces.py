@@ -109,7 +109,9 @@ def test_a_post_that_was_too_large_holds_until_it_is_dismissed(running, clock):
     clock.now += 3_600
     verdict = running.monitor.look("exp")
     assert verdict.checks["rejected"].lines == 2
-    assert "2 requests may have leaked" in " ".join(reason.message for reason in verdict.reasons)
+    assert "2 requests may have leaked" in verdict.checks["coverage"].message
+    running.appeals.dismiss("exp", "sam", "batches are smaller now")
+    assert "may have leaked" not in running.monitor.look("exp").checks["coverage"].message
 
 
 def test_a_trace_that_first_comes_after_its_users_erasure_is_not_kept(running, clock):

@@ -3,11 +3,13 @@
 import gzip
 import json
 import os
+import re
 import subprocess
 import sys
 import time
 import zlib
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from google.rpc.status_pb2 import Status
@@ -17,6 +19,7 @@ from stopline.collector.requests.lookup import read_request_events
 from stopline.collector.traces.otlp import JSON, PROTOBUF
 from stopline.service.web.bodies import MAX_BODY_BYTES, MAX_BODY_LINES
 from tests.support.canary import Canary
+from tests.support.events import user_in
 from tests.support.manual import ROOT, blocks, page
 from tests.support.services import STOPLINE, environment
 from tests.support.traces import call, encoded, export, root, span
@@ -86,6 +89,40 @@ def test_refusals_have_the_protocols_statuses_and_a_lost_post_holds(live):
     assert "not OTLP" in post(live, b'{"resourceSpans": 1}', JSON).json()["message"]
     assert post(live, good, "text/plain").status_code == 415
     assert not canary.verdict()["checks"]["rejected"]["ok"]
+
+
+def test_the_manuals_settings_and_snippet_give_a_request(live, monkeypatch):
+    from openfeature import api
+    from openfeature.contrib.hook.opentelemetry import TracingHook
+    from openfeature.contrib.provider.ofrep import OFREPProvider
+    from openfeature.evaluation_context import EvaluationContext
+    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import SimpleSpanProcessor
+
+    Canary(live, "reranker-v2")
+    (settings,) = blocks("docs/traces.md", "sh")
+    variables = environment(STOPLINE_URL=live.url, STOPLINE_TOKEN="ingest")
+    exported = subprocess.check_output(["sh", "-c", f"{settings}env"], env=variables, text=True)
+    for name, value in re.findall(r"^(OTEL_\w+)=(.*)", exported, re.MULTILINE):
+        monkeypatch.setenv(name, value)
+    tracing = TracerProvider(shutdown_on_exit=False)
+    tracing.add_span_processor(SimpleSpanProcessor(OTLPSpanExporter()))
+    api.set_provider_and_wait(
+        OFREPProvider(live.url, headers_factory=lambda: dict(live.http.headers), timeout=120)
+    )
+    (flags := api.get_client()).add_hooks([TracingHook()])
+    names = {"tracer": tracing.get_tracer("app"), "flags": flags, "question": "?"}
+    names |= {"EvaluationContext": EvaluationContext, "user": user_in(5_000, 10_000, "reranker-v2")}
+    names["retrieve"] = lambda *_: [SimpleNamespace(id="kb/1")]
+    try:
+        with names["tracer"].start_as_current_span("ask") as asked:
+            exec(blocks("docs/traces.md", "python")[0], names)
+    finally:
+        api.clear_providers()
+    *_, last = read_request_events(live.service.store, f"{asked.context.trace_id:032x}")
+    shown = {name: last.fields[name] for name in ("arms", "context")}
+    assert shown == {"arms": {"reranker-v2": "candidate"}, "context": ["kb/1"]}
 
 
 def test_the_real_instrumentations(live):
