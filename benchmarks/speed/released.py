@@ -117,8 +117,7 @@ def _started(server: ServiceProcess, events: int) -> Iterator[tuple[Remote, _Cos
 
 def _cost(server: ServiceProcess, work: Callable[[], object]) -> _Cost:
     def now() -> _Cost:
-        fields = Path(f"/proc/{server.process.pid}/stat").read_text().rpartition(")")[2].split()
-        return _Cost(time.perf_counter(), sum(map(int, fields[11:13])) / os.sysconf("SC_CLK_TCK"))
+        return _Cost(time.perf_counter(), harness.cpu_seconds(server))
 
     before = now()
     work()

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import msgspec
@@ -154,12 +155,10 @@ class _Reader:
         error_type = self._add_events(span, wire.events)
         if wire.status.code == _FAILED:
             span.ending = _ending(self._fact(attributes, "error_type") or error_type)
-        elif (
-            "http_status" in keys and (_amount(value(attributes[keys["http_status"]])) or 0) >= 400
-        ):
+        elif "http_status" in keys and (_amount(self._fact(attributes, "http_status")) or 0) >= 400:
             span.ending = "rejected"
         if stage == "generate":
-            self._add_call(span, attributes, keys, library)
+            self._add_call(span, attributes, library)
         elif stage == "retrieve" and is_whole:
             span.documents = self._documents(attributes, layout)
         if is_telling or span.flags or span.flag_users or span.ending in STOPS:
@@ -229,12 +228,8 @@ class _Reader:
             arm = _id(self._fact(attributes, "flag_variant"), schema.MAX_NAME_LENGTH)
             span.flags += ((experiment, arm or ""),)
 
-    def _add_call(
-        self, span: Span, attributes: Mapping[str, Any], keys: Mapping[str, str], library: str
-    ) -> None:
-        def fact(name: str) -> Any:
-            return self._value(attributes[keys[name]]) if name in keys else None
-
+    def _add_call(self, span: Span, attributes: Mapping[str, Any], library: str) -> None:
+        fact = partial(self._fact, attributes)
         span.library, served = library, _id(fact("served_model"), _LONGEST_MODEL)
         # The name that was asked for comes first: a stream's span often has no other.
         span.model = _id(fact("model") or _model_in(fact("parameters")), _LONGEST_MODEL) or served
