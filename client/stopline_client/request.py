@@ -118,6 +118,9 @@ class Request:
         `text` gives a piece's text, where pieces are objects. A stream that is still unread when
         the block ends, as when it is returned to a web framework, keeps the request open until it
         ends, fails or is dropped. Closing it closes `pieces`, but for an unread `astream`.
+
+        If its reader takes no piece for a minute, the client's next stream or flush ends the
+        request as stopped.
         """
         return Relay(self, text).of(pieces)
 
