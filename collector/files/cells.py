@@ -1,32 +1,30 @@
-"""Ids, labels and lists, from the text of a cell. Each reader gives None for an unknown."""
+"""Ids, labels and lists, from the text of a cell."""
 
 import ast
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 
 import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from stopline.analysis.critical.rules import RULES
-from stopline.analysis.text import nearest
+from stopline.analysis.text import nearest, quote
 from stopline.collector.events.schema import MAX_NAME_LENGTH
 from stopline.collector.files.columns import folded
-from stopline.collector.files.convert import matching
-from stopline.collector.files.table import BadCell
+from stopline.collector.files.convert import BadCell, Reader, matching
 
 MISSING = frozenset(
     {"", "-", "–", "—", "na", "n/a", "#n/a", "<na>", "nan", "nat", "none", "null", "(null)", "\\n"}
 )
-# People are called this, and tools write NaN, NaT and NA.
-_ALSO_NAMES = frozenset({"nan", "Nan", "nat", "Nat", "na", "Na"})
 # A spreadsheet saves TRUE and FALSE in the language of its menus.
 YES = frozenset({"true", "t", "yes", "y", "wahr", "vrai", "verdadero", "verdadeiro", "vero"})
 NO = frozenset({"false", "f", "no", "n", "falsch", "faux", "falso"})
 
 _KINDS = [name.removeprefix("critical.") for name in RULES]
-_KIND_BY_FOLDED = {prefix + folded(kind): kind for kind in _KINDS for prefix in ("", "critical")}
+KINDS = {prefix + folded(kind): kind for kind in _KINDS for prefix in ("", "critical")}
 _REWRITTEN_NUMBER = re.compile(
     r"-?(\d+[.,]0+|\d([.,]\d+)?[eE]\+\d+|\d[.,]\d+[eE]\d+|\d{1,3}([,\xa0\u202f]\d{3})+(\.0+)?)"
 )
@@ -42,57 +40,46 @@ _LIST_REMEDY = 'write a JSON array of ids, such as ["doc-1", "doc-2"], or put | 
 _decode_list = msgspec.json.Decoder(list[str | int]).decode
 
 
-def text(cell: str) -> str | None:
-    cell = cell.strip()
-    return None if cell.lower() in MISSING else cell
+class Text(Reader):
+    def __call__(self, cell: str) -> str | None:
+        return None if (cell := cell.strip()).lower() in MISSING else cell
+
+    def plain(self, column: pa.Array) -> pa.Array:
+        return matching(column, _PLAIN_ID)
 
 
-def identifier(cell: str) -> str | None:
-    cell = cell.strip()
-    if cell.isdigit():
-        return cell
-    if cell.lower() in MISSING:
-        return None
-    if _REWRITTEN_NUMBER.fullmatch(cell):
-        raise BadCell(
-            "this id was saved as a formatted number, which can merge or split ids; "
-            "export the column as text"
-        )
-    # ="042" is how an export keeps a spreadsheet from dropping the zero.
-    return cell[2:-1] if cell.startswith('="') and cell.endswith('"') else cell
+@dataclass
+class Id(Text):
+    is_needed: bool = False
+    names: Collection[str] = ()
+    """Words that stand for a gap elsewhere, and are ids here."""
 
-
-def plain_ids(column: pa.Array) -> pa.Array:
-    return matching(column, _PLAIN_ID)
-
-
-def user(cell: str) -> str:
-    return name if (name := cell.strip()) in _ALSO_NAMES else required_identifier(cell)
-
-
-def required_identifier(cell: str) -> str:
-    if found := identifier(cell):
+    def __call__(self, cell: str) -> str | None:
+        found = cell.strip() if cell.strip() in self.names else super().__call__(cell)
+        if found and _REWRITTEN_NUMBER.fullmatch(found):
+            raise BadCell(
+                "this id was saved as a formatted number, which can merge or split ids; "
+                "export the column as text"
+            )
+        if found and found.startswith('="') and found.endswith('"'):
+            found = found[2:-1]  # ="042" keeps a spreadsheet from dropping the zero
+        if self.is_needed and not found:
+            raise BadCell("every row needs this id; fill it in")
         return found
-    raise BadCell("every row needs this id; fill it in")
 
 
-def organisation(cell: str) -> str | None:
-    """Keeps "NA", which is a region as often as a gap, and may have been denied a document."""
-    return "NA" if cell.strip() == "NA" else identifier(cell)
-
-
-class Choice:
+class Choice(Reader):
     """One of a few names, in any letter case unless that is all that tells two of them apart."""
 
     def __init__(self, names: Iterable[str]) -> None:
-        self._exact = {name: name for name in names}
+        self._names = list(names)
         self._alike: dict[str, list[str]] = {}
-        for name in self._exact:
+        for name in self._names:
             self._alike.setdefault(name.casefold(), []).append(name)
 
     def __call__(self, cell: str) -> str | None:
-        if name := self._exact.get(cell) or self._exact.get(cell := cell.strip()):
-            return name
+        if cell in self._names or (cell := cell.strip()) in self._names:
+            return cell
         key = " ".join(cell.casefold().split())
         # pandas writes the label 1 as 1.0 once its column has a gap.
         alike = self._alike.get(key) or self._alike.get(re.sub(r"(?<=\d)[.,]0+$", "", key), [])
@@ -103,31 +90,36 @@ class Choice:
         return None if key in MISSING else self._other(cell)
 
     def _other(self, cell: str) -> str:
-        raise BadCell(nearest(cell, self._exact))
+        raise BadCell(nearest(cell, self._names))
 
 
 class Arm(Choice):
     def _other(self, cell: str) -> str:
-        raise BadCell(nearest(cell, self._exact), cell[:MAX_NAME_LENGTH])
+        raise BadCell(nearest(cell, self._names), cell[:MAX_NAME_LENGTH])
 
 
 class Stratum(Choice):
     """Any other label is allowed. A few are remembered, so that a typo shows."""
 
-    def __init__(self, names: Iterable[str]) -> None:
-        super().__init__(names)
-        self.others: set[str] = set()
+    _others = frozenset[str]()
 
     def _other(self, cell: str) -> str:
-        if len(self.others) < 10:
-            self.others.add(cell)
+        if len(self._others) < 10:
+            self._others |= {cell}
         return cell
 
+    def notes(self, field: str) -> Iterator[str]:
+        if len(self._names) == 1:  # the one for unlabelled requests
+            yield f"{field} is not used, because the plan lists no strata"
+        elif labels := ", ".join(map(quote, sorted(self._others))):
+            yield f"{field} labels that the plan lacks count as unlabelled: {labels}"
 
-class IdList:
+
+class IdList(Reader):
+    type = pa.list_(pa.string())
+
     def __init__(self, *, may_leak: bool = False) -> None:
-        self._may_leak = may_leak
-        self.separators: set[str] = set()
+        self._may_leak, self._separators = may_leak, set[str]()
 
     def __call__(self, cell: str) -> list[str] | None:
         cell = cell.strip()
@@ -143,14 +135,17 @@ class IdList:
 
     def plain(self, column: pa.Array) -> pa.Array:
         if pa.types.is_list(column.type) and not column.flatten().null_count:
-            return column.cast(pa.list_(pa.string()))
+            return column
         lists = pc.split_pattern(matching(column, rf"{_PLAIN_ID}(\|{_PLAIN_ID})*"), "|")
         if len(lists.flatten()) > len(lists) - lists.null_count:
-            self.separators.add("|")
+            self._separators.add("|")
         if lists.null_count:
             ids = pc.utf8_trim(matching(column, _PLAIN_ARRAY), "[]'\"")
             lists = pc.coalesce(lists, pc.split_pattern_regex(ids, "['\"], ?['\"]"))
         return lists
+
+    def notes(self, field: str) -> Iterable[str]:
+        return (f"{field} was split into ids at each {quote(s)}" for s in sorted(self._separators))
 
     def _bare(self, cell: str) -> list[str]:
         separators = [mark for mark in "|;\n" if mark in cell]
@@ -158,8 +153,8 @@ class IdList:
             raise BadCell(_LIST_REMEDY)
         if not separators and re.search(r"[,\s]", cell):
             raise BadCell("this could be one id or several; " + _LIST_REMEDY)
-        self.separators.update(separators)
-        return list(filter(None, map(identifier, re.split(r"[|;\n]", cell))))
+        self._separators.update(separators)
+        return list(filter(None, map(Id(), re.split(r"[|;\n]", cell))))
 
 
 def _bracketed(cell: str) -> list[str]:
@@ -170,7 +165,7 @@ def _bracketed(cell: str) -> list[str]:
         raise BadCell(_LIST_REMEDY)
     try:
         return [
-            ast.literal_eval(item) if item[0] in "'\"" else required_identifier(item)
+            ast.literal_eval(item) if item[0] in "'\"" else str(Id(is_needed=True)(item))
             for item in _ITEM.findall(cell)
         ]
     except (SyntaxError, ValueError, BadCell):
@@ -185,15 +180,13 @@ def every_reading(cell: str) -> list[str]:
     return list(dict.fromkeys(filter(None, [cell, *trimmed, *whole_numbers])))
 
 
-def named_kind(cell: str) -> str | None:
-    return _KIND_BY_FOLDED.get(folded(cell))
+class Violation(Reader):
+    """Its kind. It never refuses: whatever does not say "none" is a violation."""
 
-
-def violation_kind(cell: str) -> str | None:
-    """Never refuses: whatever does not say "none" is a violation."""
-    word = cell.strip().lower()
-    if word in MISSING or word in NO or word == "[]" or re.fullmatch(r"0+([.,]0+)?", word):
-        return None
-    if word in YES or re.fullmatch(r"[\d.,]+", word):
-        return "unknown"
-    return named_kind(word) or cell.strip()[:MAX_NAME_LENGTH]
+    def __call__(self, cell: str) -> str | None:
+        word = cell.strip().lower()
+        if word in MISSING or word in NO or word == "[]" or re.fullmatch(r"0+([.,]0+)?", word):
+            return None
+        if word in YES or re.fullmatch(r"[\d.,]+", word):
+            return "unknown"
+        return KINDS.get(folded(word)) or cell.strip()[:MAX_NAME_LENGTH]

@@ -3,11 +3,11 @@
 import re
 from collections.abc import Iterator, Sequence
 
-from stopline.analysis.errors import UserError
 from stopline.analysis.plan import metrics
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.text import nearest, printable, quote
 from stopline.collector.events.schema import FIELDS, MAX_NAME_LENGTH
+from stopline.collector.files.table import Table
 
 IN_ONE_CELL = {
     name: field
@@ -88,69 +88,60 @@ class Fields:
         found = (self._mapped.get(folded(cell)) or self.named(cell) for cell in set(cells))
         return set(filter(None, found))
 
-    def columns(self, header: Sequence[str], place: str) -> dict[str, int]:
-        """Each field's column. `place` is where the header stands, for messages."""
-        chosen = self._mapped_columns(header, place)
+    def columns(self, table: Table) -> dict[str, int]:
+        """Each field's column."""
+        chosen = self._mapped_columns(table)
         mapped = dict(chosen)
-        for index, column in enumerate(header):
-            field = self.named(column)
-            if field is None or field in mapped:
+        for index, column in enumerate(table.header):
+            if (field := self.named(column)) is None or field in mapped:
                 continue
             # A `time` column that the plan reads as latency is no time of day as well.
-            repurposed = field in ("time", "status") or field.startswith("latency.")
-            if repurposed and index in mapped.values():
+            is_latency = field.startswith("latency.")
+            if (is_latency or field in ("time", "status")) and index in mapped.values():
                 continue
-            if field in chosen:
-                raise _twice(place, field, header, chosen[field], index)
-            if field.startswith("latency.") and _IN_OTHER_UNIT.search(column.strip()):
+            choose(table, chosen, field, index)
+            if is_latency and _IN_OTHER_UNIT.search(column.strip()):
                 remedy = "latency is in milliseconds or seconds, so convert and rename the column"
-                raise UserError(f"{place}: a column is {quote(column)}; {remedy}")
-            chosen[field] = index
-        self._check_complete(chosen, header, place)
+                raise table.refusal(f"a column is {quote(column)}; {remedy}")
+        self._check_complete(table, chosen)
         return chosen
 
-    def _mapped_columns(self, header: Sequence[str], place: str) -> dict[str, int]:
-        chosen: dict[str, int] = {}
+    def _mapped_columns(self, table: Table) -> dict[str, int]:
+        chosen, header = dict[str, int](), table.header
         for key, column in self.plan.columns.items():
-            said = f"{place}: the plan's columns.{printable(key[:200])} is {quote(column)}"
-            field = self.named(key)
-            if field is None:
+            said = f"the plan's columns.{printable(key[:200])} is {quote(column)}"
+            if (field := self.named(key)) is None:
                 hint = nearest(key, _KNOWN)
                 if self.named(column) and key in header:
                     hint = f"write field = column, as {quote(column)} = {quote(key)}"
-                raise UserError(f"{said}; there is no field or metric {quote(key)}; {hint}")
+                raise table.refusal(f"{said}; there is no field or metric {quote(key)}; {hint}")
             if field in chosen:
-                raise UserError(f"{said}; an earlier key already maps {field}, so keep one")
-            matches = [i for i, name in enumerate(header) if name.strip() == column] or [
-                i for i, name in enumerate(header) if folded(name) == folded(column)
-            ]
-            if not matches:
+                raise table.refusal(f"{said}; an earlier key already maps {field}, so keep one")
+            exact = [i for i, name in enumerate(header) if name.strip() == column]
+            for index in exact or (i for i, n in enumerate(header) if folded(n) == folded(column)):
+                choose(table, chosen, field, index)
+            if field not in chosen:
                 hint = nearest(column, filter(None, header[:50]))
-                raise UserError(f"{said}; the file has no such column; {hint}")
-            if len(matches) > 1:
-                raise _twice(place, field, header, *matches[:2])
-            chosen[field] = matches[0]
+                raise table.refusal(f"{said}; the file has no such column; {hint}")
         return chosen
 
-    def _check_complete(self, chosen: dict[str, int], header: Sequence[str], place: str) -> None:
-        unused = [name for i, name in enumerate(header) if name and i not in chosen.values()]
-        for field in self.needed:
-            if field in chosen:
-                continue
+    def _check_complete(self, table: Table, chosen: dict[str, int]) -> None:
+        unused = table.other_columns(chosen.values())
+        for field in (field for field in self.needed if field not in chosen):
             alike = [name for name in unused if field in folded(name)]
             example = quote(alike[0] if len(alike) == 1 else "<column>")
             remedy = f"name it in the plan, under [columns], as {field} = {example}"
             if field != "arm":
                 remedy += ', or set unit = "request" if each row is its own unit'
-            elif "type" in map(folded, header):
+            elif "type" in map(folded, table.header):
                 remedy += "; if this is an export of events, save it as JSON Lines instead"
-            listed = ", ".join(map(quote, filter(None, header[:20])))
-            raise UserError(f"{place}: there is no {field} column among {listed}; {remedy}")
+            listed = ", ".join(map(quote, filter(None, table.header[:20])))
+            raise table.refusal(f"there is no {field} column among {listed}; {remedy}")
         # Any other misspelt column leaves a figure unknown. This one would hide a halt.
         for name in unused:
             if "violation" not in chosen and "violat" in folded(name):
-                raise UserError(
-                    f"{place}: a column is {quote(name)}; if it holds critical failures, put "
+                raise table.refusal(
+                    f"a column is {quote(name)}; if it holds critical failures, put "
                     f"violation = {quote(name)} under the plan's [columns], or else rename it"
                 )
 
@@ -166,8 +157,9 @@ def _other_spellings(plan: Plan, fields: set[str]) -> Iterator[tuple[str, str]]:
         yield "model", "versions.model"
 
 
-def _twice(place: str, field: str, header: Sequence[str], first: int, second: int) -> UserError:
-    return UserError(
-        f"{place}: columns {first + 1} and {second + 1}, {quote(header[first])} and "
-        f"{quote(header[second])}, both give {printable(field)}; remove or rename one"
-    )
+def choose(table: Table, chosen: dict[str, int], field: str, index: int) -> None:
+    if (first := chosen.setdefault(field, index)) != index:
+        raise table.refusal(
+            f"columns {first + 1} and {index + 1}, {quote(table.header[first])} and "
+            f"{quote(table.header[index])}, both give {printable(field)}; remove or rename one"
+        )

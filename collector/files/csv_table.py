@@ -3,11 +3,11 @@
 import csv
 import io
 import re
-from collections import Counter, deque
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain, islice
-from typing import NamedTuple, TextIO
+from contextlib import contextmanager, suppress
+from itertools import islice
+from statistics import mode
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -55,47 +55,35 @@ class NoHeaderError(UserError):
 
 
 class DelimitedTable(Table):
-    def __init__(self, source: Source, layout: Layout, notes: list[str]) -> None:
-        self._source, self._layout = source, layout
-        with self._text() as text:
-            top = list(islice(_lines(text), MAX_HEADER_LINE))
+    def __init__(self, source: Source, layout: Layout) -> None:
+        self.source, self._layout = source, layout
+        with self._text() as read:
+            top = [read(0) for _ in range(MAX_HEADER_LINE)]
         start, self._delimiter, cells = self._find_header(top)
-        self.header = [cell.strip() for cell in cells]
+        self.header, self.header_line = [cell.strip() for cell in cells], start + 1
         while not self.header[-1]:
             self.header.pop()
-        self.header_place = f"{source.name}:{start + 1}"
         self.decimal_habit = "unknown" if self._delimiter == ";" else "likely_point"
-        self._header_end = start + 1 + "".join(cells).count("\n")
-        self._check_preamble(top[:start], notes)
+        self._header_end = _last_line(start + 1, cells)
+        self._check_preamble(top[:start])
         self._most_cells = self._usual_width(len(cells))
-        if self._most_cells > len(cells):
-            notes.append(
-                "most rows have more cells than the header, and the last are empty, so they were "
-                f"dropped; if a cell holds {quote(self._delimiter)}, put quotes around it"
-            )
 
     def batches(self, columns: Collection[int]) -> Iterator[Batch]:
         number = self._header_end
-        with self._text(number) as text:
-            lines = _lines(text)
-            while block := _unmarked(text.read(BLOCK_CHARACTERS) + next(lines, "")):
+        with self._text(number) as read:
+            while block := read(BLOCK_CHARACTERS):
                 if batch := self._regular(number, block):
                     number += len(batch.numbers)
                 else:
-                    ahead, rows = deque(_lines(io.StringIO(block))), []
-                    records = self._records(number, ahead, lines)
-                    while ahead:
-                        rows.append(next(records))
-                    batch = self._batch_of(rows)
-                    number = rows[-1][0] + "".join(rows[-1][1]).count("\n")
+                    rows = list(self._rows(number, block, read))
+                    batch, number = self._batch_of(rows), _last_line(*rows[-1][:2])
                 yield batch
 
     def _regular(self, number: int, block: str) -> Batch | None:
         """Arrow's reading, if each line is a row of the usual width and no quote is in doubt."""
         names, width = list(map(str, range(self._most_cells))), len(self.header)
         # A quote that the last line leaves open swallows this row, and so shows.
-        last = "\n" * (block[-1] != "\n") + self._delimiter.join(names) + "\n"
-        data = (block + last).encode()
+        data = f"{block}{self._delimiter.join(names)}\n".encode()
         ends = np.flatnonzero(np.frombuffer(data, np.uint8) == ord("\n"))
         as_text = dict.fromkeys(names, pa.string())
         try:
@@ -134,20 +122,19 @@ class DelimitedTable(Table):
         return f"the row has {count(found, 'cell')} and the header {len(self.header)}; {remedy}"
 
     @contextmanager
-    def _text(self, skipped_lines: int = 0) -> Iterator[TextIO]:
+    def _text(self, skipped_lines: int = 0) -> Iterator[Callable[[int], str]]:
         try:
-            with self._source.open() as stream:
-                text = io.TextIOWrapper(stream, encoding="utf-8-sig")
-                deque(islice(_lines(text), skipped_lines), 0)
-                yield text
+            with self.source.text("utf-8") as read:
+                for _ in range(skipped_lines):
+                    read(0)
+                yield read
         except UnicodeDecodeError as error:
-            with self._source.open() as stream:
+            with self.source.open() as stream:
                 lines = enumerate(io.TextIOWrapper(stream, "utf-8", "surrogateescape"), 1)
                 number = next(n for n, line in lines if re.search("[\udc80-\udcff]", line))
-            raise UserError(
-                f"{self._source.name}:{number}: byte 0x{error.object[error.start]:02X} is not "
-                'UTF-8; save the file as UTF-8 (in Excel, "CSV UTF-8")'
-            ) from None
+            remedy = 'save the file as UTF-8 (in Excel, "CSV UTF-8")'
+            problem = f"byte 0x{error.object[error.start]:02X} is not UTF-8; {remedy}"
+            raise self.source.refusal(problem, number) from None
 
     def _find_header(self, top: list[str]) -> tuple[int, str, list[str]]:
         """The line, and the delimiter, that name the most fields."""
@@ -162,22 +149,21 @@ class DelimitedTable(Table):
         if best is None:
             first = next((line for line in top if line.strip()), "").strip()
             raise NoHeaderError(
-                f"{self._source.name}:1: no header names the columns "
+                f"{self.source.name}:1: no header names the columns "
                 f"{' and '.join(self._layout.needed)}; the file starts {quote(first)}; "
                 f"put a header in the first {MAX_HEADER_LINE} lines, with commas, semicolons or "
                 'tabs between names, or map yours under the plan\'s [columns], as arm = "<column>"'
             )
         return best
 
-    def _check_preamble(self, lines: list[str], notes: list[str]) -> None:
+    def _check_preamble(self, lines: list[str]) -> None:
         for number, line in enumerate(lines, 1):
             if self._looks_like_row(line) and not line.startswith("#"):
-                raise UserError(
-                    f"{self._source.name}:{number}: {quote(line.strip())} looks like a row, but "
-                    f"the header is on line {len(lines) + 1}; move the header above every row"
-                )
+                said = f"{quote(line.strip())} looks like a row, but the header is on line"
+                remedy = "move the header above every row"
+                raise self.source.refusal(f"{said} {self.header_line}; {remedy}", number)
         if titles := sum(bool(re.search(r"\w", line)) and "sep=" not in line for line in lines):
-            notes.append(f"skipped {count(titles, 'line')} above the header")
+            self.source.notes.append(f"skipped {count(titles, 'line')} above the header")
 
     def _looks_like_row(self, line: str) -> bool:
         cells = self._split_blindly(line)
@@ -193,72 +179,61 @@ class DelimitedTable(Table):
 
         In a lone row, an extra empty cell means that an unquoted delimiter shifted the others.
         """
-        with self._text(self._header_end) as text:
-            records = self._records(self._header_end, deque(), _lines(text))
-            sample = [row for row in islice(records, _SAMPLE_ROWS) if _any(row[1])]
-        usual = max(Counter(len(row[1]) for row in sample).most_common(1), default=(0, 0))[0]
+        with self._text(self._header_end) as read:
+            top = "".join(read(0) for _ in range(_SAMPLE_ROWS))
+            rows = islice(self._rows(self._header_end, top, read), _SAMPLE_ROWS)
+            sample = [row for row in rows if _any(row[1])]
+        usual = mode([len(row[1]) for row in sample] or [0])
+        if usual <= header_cells:
+            return header_cells
         for number, cells, problem in sample:
-            if len(cells) == usual > header_cells and not problem and _any(cells[header_cells:]):
-                raise UserError(
-                    f"{self._source.name}:{number}: {self._misfit(usual)}, "
-                    "or give every column a name; most rows are like this"
-                )
-        return max(usual, header_cells)
+            if len(cells) == usual and not problem and _any(cells[header_cells:]):
+                remedy = "or give every column a name; most rows are like this"
+                raise self.source.refusal(f"{self._misfit(usual)}, {remedy}", number)
+        self.source.notes.append(
+            "most rows have more cells than the header, and the last are empty, so they were "
+            f"dropped; if a cell holds {quote(self._delimiter)}, put quotes around it"
+        )
+        return usual
 
-    def _records(self, number: int, ahead: deque[str], lines: Iterator[str]) -> Iterator[Row]:
-        while line := ahead.popleft() if ahead else next(lines, ""):
-            number += 1
-            is_cut, line = len(line) > MAX_LINE_BYTES and line[-1] != "\n", _unmarked(line)
-            if is_cut:
-                yield number, self._split_blindly(line), _TOO_LONG
-            elif '"' not in line:
-                yield number, line.rstrip("\n").split(self._delimiter), None
-            elif cells := self._quoted(line, ahead, lines):
-                yield number, cells, None
-                number += "".join(cells).count("\n")
-            else:
-                yield number, self._split_blindly(line), _UNCLOSED
+    def _rows(self, number: int, block: str, read: Callable[[int], str]) -> Iterator[Row]:
+        """Those that follow line `number`. A quoted cell may go on beyond the block."""
+        lines, start = list(io.StringIO(block)), 0
+        while start < len(lines):
+            line, cells = lines[start][: MAX_LINE_BYTES + 1], None
+            problem = None if line.endswith("\n") else _TOO_LONG
+            if '"' in line and not problem and not (cells := self._quoted(lines, start, read)):
+                problem = _UNCLOSED
+            yield number + start + 1, cells or self._split_blindly(line), problem
+            start = _last_line(start + 1, cells or ())
 
-    def _quoted(self, first: str, ahead: deque[str], lines: Iterator[str]) -> list[str] | None:
-        """The cells of a row with quotes, or None, with its further lines put back in `ahead`."""
-        taken: list[str] = []
+    def _quoted(self, lines: list[str], start: int, read: Callable[[int], str]) -> list[str] | None:
+        """The cells of a row with quotes, unless one is left open. It may add to `lines`."""
 
         def further() -> Iterator[str]:
-            size = len(first)
-            while line := ahead.popleft() if ahead else next(lines, ""):
-                taken.append(line)
-                size += len(line)
-                if size > MAX_LINE_BYTES or len(taken) >= MAX_ROW_LINES:
+            size = 0
+            for index in range(start, start + MAX_ROW_LINES):
+                if index == len(lines) and (line := read(0)):
+                    lines.append(line)
+                if index == len(lines) or (size := size + len(lines[index])) > MAX_LINE_BYTES + 1:
                     break
-                yield line
+                yield lines[index]
             raise csv.Error
 
-        try:
-            cells = next(_reader(chain([first], further()), self._delimiter))
-            if not taken:
+        with suppress(csv.Error):
+            cells = next(_reader(further(), self._delimiter))
+            if "\n" not in "".join(cells):
                 return cells
             # A stray quote runs on to the next one, and would swallow the rows in between.
-            next(_reader(iter([first, *taken]), self._delimiter, strict=True))
+            next(_reader(further(), self._delimiter, strict=True))
             inside = (part for cell in cells for part in cell.split("\n")[1:])
             if len(cells) >= len(self.header) and not any(map(self._looks_like_row, inside)):
                 return cells
-        except csv.Error:
-            pass
-        ahead.extendleft(reversed(taken))
         return None
 
 
-def _lines(text: TextIO) -> Iterator[str]:
-    """Each physical line. One over the limit is cut to a character more than the limit."""
-    while rest := (line := text.readline(MAX_LINE_BYTES + 1)):
-        while rest and rest[-1] != "\n":
-            rest = text.readline(MAX_LINE_BYTES)
-        yield line
-
-
-def _unmarked(block: str) -> str:
-    """Files joined with `cat` have a byte order mark at each joint. Arrow drops only the first."""
-    return block.removeprefix("\ufeff").replace("\n\ufeff", "\n")
+def _last_line(first: int, cells: Sequence[str]) -> int:
+    return first + "".join(cells).count("\n")
 
 
 def _reader(lines: Iterator[str], delimiter: str, *, strict: bool = False) -> Iterator[list[str]]:

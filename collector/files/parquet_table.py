@@ -10,7 +10,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types
 
-from stopline.analysis.errors import UserError
 from stopline.analysis.text import printable
 from stopline.collector.files.source import Source
 from stopline.collector.files.table import Batch, Table, texts
@@ -22,11 +21,8 @@ _AS_TEXT = (pa.string(), pa.large_string(), pa.string_view(), pa.bool_(), pa.nul
 
 
 class ParquetTable(Table):
-    decimal_habit = "point"
-
     def __init__(self, source: Source) -> None:
-        self._source = source
-        self.header_place = source.name
+        self.source = source
         with self._open() as file:
             # A struct is as many columns as it has fields: `latency_ms.total`.
             flat = [(top.name, part.name) for top in file.schema_arrow for part in top.flatten()]
@@ -42,23 +38,23 @@ class ParquetTable(Table):
                     _simplest(flat[name].chunk(0)) if index in columns else blank
                     for index, name in enumerate(self.header)
                 ]
-                self._source.share_read = read / file.metadata.num_rows
+                self.source.position = self.source.size * read // file.metadata.num_rows
                 yield Batch(read + 1 + np.arange(len(batch)), cells, {})
                 read += len(batch)
 
     @contextmanager
     def _open(self) -> Iterator[pq.ParquetFile]:
         with ExitStack() as stack:
-            stream: pa.NativeFile = stack.enter_context(self._source.open())
-            if self._source.gzipped:
+            stream: pa.NativeFile = stack.enter_context(self.source.open())
+            if self.source.gzipped:
                 packed, stream = stream, stack.enter_context(tempfile.TemporaryFile())
                 shutil.copyfileobj(packed, stream)
             try:
                 yield pq.ParquetFile(stream, buffer_size=_BUFFER_BYTES, pre_buffer=False)
             except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
-                raise UserError(
-                    f"{self._source.name}: the Parquet data is cut short or damaged "
-                    f"({printable(str(error)[:100])}); copy or export the file again"
+                raise self.source.refusal(
+                    f"the Parquet data is cut short or damaged ({printable(str(error)[:100])}); "
+                    "copy or export the file again"
                 ) from None
 
 
@@ -71,9 +67,9 @@ def _simplest(column: pa.Array) -> pa.Array:
         return column.cast(pa.string()).fill_null("")
     if types.is_timestamp(kind):
         return column.cast(pa.timestamp("us", "UTC" if kind.tz else None), safe=False)
-    if types.is_floating(kind) or kind == pa.list_(pa.string()):
+    if types.is_floating(kind):
         return column
-    if kind == pa.large_list(pa.large_string()):  # as polars writes a list
+    if kind in (pa.list_(pa.string()), pa.large_list(pa.large_string())):
         return column.cast(pa.list_(pa.string()))
     if types.is_duration(kind):
         column = column.cast(pa.duration("us"), safe=False)

@@ -1,13 +1,17 @@
 """Rows that share a request id and differ. They count once, which may not be what was meant."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stopline.analysis.text import count
 from stopline.collector.events.table_rows import TableRows
+
+_HASHED_BYTES = 64
+_MULTIPLIERS = np.random.default_rng(0).integers(2**63, size=_HASHED_BYTES // 4)
 
 
 class Repeats:
@@ -18,14 +22,13 @@ class Repeats:
 
     def add(self, rows: TableRows) -> None:
         is_final = np.asarray(pc.not_equal(rows.columns["status", ""], "started"))
-        ids = rows.columns["request_id", ""].to_numpy(zero_copy_only=False)[is_final]
-        self._ids.append(np.fromiter(map(hash, ids), np.int64, len(ids)))
+        self._ids.append(_hashes(rows.columns["request_id", ""])[is_final])
         self._lines.append(rows.numbers[is_final])
 
-    def note(self, read: Callable[[NDArray[np.int64]], Iterable[TableRows]]) -> str | None:
+    def notes(self, read: Callable[[NDArray[np.int64]], Iterable[TableRows]]) -> Iterator[str]:
         ordered = np.sort(np.concatenate(self._ids))
         if not len(shared := ordered[1:][ordered[1:] == ordered[:-1]]):
-            return None
+            return
         last: dict[str, tuple[int, int]] = {}
         differ: dict[str, str] = {}
         for rows in read(np.concatenate(self._lines)[np.isin(np.concatenate(self._ids), shared)]):
@@ -34,10 +37,17 @@ class Repeats:
                 if content != hash(line.json):
                     differ.setdefault(id_, f"{number} and {line.number}")
                 last[id_] = line.number, hash(line.json)
-        if not differ:
-            return None
-        return (
-            f"rows that differ share {count(len(differ), 'request_id')}, first on lines "
-            f"{next(iter(differ.values()))}; each id counts as one request, so if they are "
-            "separate requests, rename that column"
-        )
+        if differ:
+            yield (
+                f"rows that differ share {count(len(differ), 'request_id')}, first on lines "
+                f"{next(iter(differ.values()))}; each id counts as one request, so if they are "
+                "separate requests, rename that column"
+            )
+
+
+def _hashes(ids: pa.Array) -> NDArray[np.int64]:
+    """Of their ends. Arrow has no hash, and Python's takes five times as long."""
+    ends = pc.binary_slice(ids.view(pa.binary()), -_HASHED_BYTES, 2**31).view(pa.string())
+    padded = pc.ascii_rpad(ends, _HASHED_BYTES).buffers()[2]
+    words = np.ndarray((len(ids), len(_MULTIPLIERS)), np.uint32, padded)
+    return np.asarray(words @ _MULTIPLIERS)

@@ -8,18 +8,17 @@ from typing import Any, get_args
 import msgspec
 
 from stopline.analysis.diagnosis.review import CHECK, id_in
-from stopline.analysis.errors import UserError
 from stopline.analysis.plan.metrics import GoodStatus
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.text import clock_time, count, printable, quote
-from stopline.collector.events.grades import GRADES, is_graded
+from stopline.collector.events.grades import GRADES
 from stopline.collector.events.lines import Line
 from stopline.collector.files import cells as read
-from stopline.collector.files.columns import Fields, folded
+from stopline.collector.files.columns import Fields, choose, folded
+from stopline.collector.files.convert import BadCell, BadColumn
 from stopline.collector.files.csv_table import Layout
 from stopline.collector.files.numbers import NumberColumn
-from stopline.collector.files.source import Source
-from stopline.collector.files.table import BadCell, BadColumn, Table
+from stopline.collector.files.table import Table
 
 UNNAMED_RATER = "reviewer"
 
@@ -56,10 +55,9 @@ def refuse_damaged_sheet(table: Table, plan: Plan) -> None:
     """A trial's table needs no arm, so what is left of a sheet could pass for answered requests."""
     own = set(map(_field, table.header)) & {"trace", "expected_status", "rater", CHECK}
     if len(own) > 1 and all(map(_field, Fields(plan).found_in(table.header))):
-        raise UserError(
-            f"{table.header_place}: this looks like a sheet from `stopline review`, which must be "
-            f"CSV with its columns request_id and {CHECK}; if it is a table of requests, give it "
-            "a status column"
+        raise table.refusal(
+            "this looks like a sheet from `stopline review`, which must be CSV with its columns "
+            f"request_id and {CHECK}; if it is a table of requests, give it a status column"
         )
 
 
@@ -70,25 +68,14 @@ class SheetReader:
     corrected one wins in whichever order the two are sent.
     """
 
-    def __init__(
-        self,
-        source: Source,
-        table: Table,
-        saved_at: float,
-        notes: list[str],
-        refusals: list[tuple[int, str]],
-    ) -> None:
-        self._source, self._table, self._saved_at = source, table, saved_at
-        self._notes, self._refusals = notes, refusals
+    def __init__(self, table: Table, saved_at: float, refusals: list[tuple[int, str]]) -> None:
+        self._table, self._saved_at, self._refusals = table, saved_at, refusals
         self._columns = _columns(table)
         scores = {name: i for name, i in self._columns.items() if name.startswith("score.")}
         readers: dict[str, Callable[[str], object]] = {
             "expected": _documents,
             "expected_status": read.Choice(get_args(GoodStatus)),
-            **{
-                name: NumberColumn("score", table, index, scores.values(), graded=is_graded(name))
-                for name, index in scores.items()
-            },
+            **{name: NumberColumn(name, table, i, scores.values()) for name, i in scores.items()},
         }
         self._readers = {name: each for name, each in readers.items() if name in self._columns}
         self._answers: dict[tuple[str, str, str], tuple[int, object]] = {}
@@ -99,15 +86,13 @@ class SheetReader:
             if not "".join(cells).strip() or _fields_in(cells):
                 continue
             problems = [misfit] if misfit else []
-            if not misfit:
-                for event in self._events(number, cells, problems):
-                    common = {"time": self._saved_at, "sample": "random"}
-                    yield Line(number, _encode(event | common))
+            for event in () if misfit else self._events(number, cells, problems):
+                yield Line(number, _encode(event | {"time": self._saved_at, "sample": "random"}))
             if problems:
                 self._refusals.append((number, "; also, ".join(problems)))
         if not (self._tally["reviewed"] or self._refusals):
-            raise UserError(f"{self._source.name}: no row of this review sheet is filled in yet")
-        self._notes += self._closing_notes()
+            raise self._table.source.refusal("no row of this review sheet is filled in yet")
+        self._table.source.notes += self._closing_notes()
 
     def _events(self, number: int, cells: list[str], problems: list[str]) -> list[dict[str, Any]]:
         cell = {name: cells[index].strip() for name, index in self._columns.items()}
@@ -130,7 +115,7 @@ class SheetReader:
             except BadCell as bad:
                 problems.append(bad.message(printable(name), cell[name]))
                 if isinstance(bad, BadColumn):
-                    raise UserError(f"{self._source.name}:{number}: {problems[-1]}") from None
+                    raise self._table.source.refusal(problems[-1], number) from None
         self._tally["reviewed"] += bool(answers)
         self._tally["blank"] += not (answers or problems)
         self._tally["abstained"] += answers.get("expected_status") == "abstained"
@@ -162,14 +147,13 @@ class SheetReader:
 def _columns(table: Table) -> dict[str, int]:
     chosen: dict[str, int] = {}
     for index, column in enumerate(table.header):
-        said = f"{table.header_place}: a column is {quote(column)}"
         if folded(column) in ("arm", "violation"):
-            raise UserError(
-                f"{said}, as in a table of requests, and another {quote(CHECK)}, as in a review "
-                "sheet; remove the one that does not belong"
+            raise table.refusal(
+                f"a column is {quote(column)}, as in a table of requests, and another "
+                f"{quote(CHECK)}, as in a review sheet; remove the one that does not belong"
             )
-        if (name := _field(column)) and chosen.setdefault(name, index) != index:
-            raise UserError(f"{said}, and an earlier one gives {printable(name)} too; keep one")
+        if name := _field(column):
+            choose(table, chosen, name, index)
     return chosen
 
 
@@ -198,7 +182,7 @@ def _request_id(cell: str, check: str) -> str:
 def _rater(cell: str) -> str:
     if len(cell) > _LONGEST_RATER or len(cell.split()) > _MOST_WORDS_OF_A_RATER:
         raise BadCell("give a short name, and put remarks in a column of their own")
-    return read.text(cell) or UNNAMED_RATER
+    return read.Text()(cell) or UNNAMED_RATER
 
 
 def _documents(cell: str) -> list[str] | None:

@@ -11,15 +11,15 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from stopline.analysis.errors import UserError
 from stopline.analysis.text import count, quote
+from stopline.collector.files.source import Source
 
 Row = tuple[int, list[str], str | None]
 """A row's line, its cells, and why they do not line up with the header if they do not."""
 
-DecimalHabit = Literal["point", "likely_point", "unknown"]
-
 _MOST_NAMES_IN_NOTE = 30
-_EXACT_BELOW = {16: 2**11, 32: 2**24, 64: 2**53}
+_EXACT_BELOW = {pa.float16(): 2**11, pa.float32(): 2**24}
 
 
 class Batch(NamedTuple):
@@ -39,76 +39,63 @@ class Batch(NamedTuple):
 
 
 class Table(ABC):
+    source: Source
     header: list[str]
-    header_place: str
-    """The file and line to name in a message about the header."""
-
-    decimal_habit: DecimalHabit
+    header_line: int | None = None
+    decimal_habit: Literal["point", "likely_point", "unknown"] = "point"
     """What the format alone says about a number such as 1.234."""
 
     @abstractmethod
     def batches(self, columns: Collection[int]) -> Iterator[Batch]:
         """A new pass, which may overlap another. Cells outside `columns` may be left empty."""
 
+    def refusal(self, problem: str) -> UserError:
+        """For a fault of the header."""
+        return self.source.refusal(problem, self.header_line)
+
     def rows(self, columns: Collection[int]) -> Iterator[Row]:
         for batch in self.batches(columns):
             yield from batch.rows()
 
-    def cells(self, column: int) -> Iterator[str]:
+    def cells(self, columns: Collection[int]) -> Iterator[str]:
         """Those of the rows that line up with the header."""
-        for batch in self.batches([column]):
+        for batch in self.batches(columns):
             fits = ~np.isin(batch.numbers, list(batch.misfits))
-            yield from texts(batch.columns[column].filter(fits))
+            for index in columns:
+                yield from texts(batch.columns[index].filter(fits))
+
+    def other_columns(self, used: Collection[int]) -> list[str]:
+        return [name for index, name in enumerate(self.header) if name and index not in used]
 
     def note_on_others(self, used: Collection[int]) -> Iterator[str]:
-        if names := [name for i, name in enumerate(self.header) if name and i not in used]:
+        if names := self.other_columns(used):
             shown = ", ".join(map(quote, names[:_MOST_NAMES_IN_NOTE]))
             more = ", …" * (len(names) > _MOST_NAMES_IN_NOTE)
             yield f"ignored {count(len(names), 'column')}: {shown}{more}"
 
 
-class BadCell(Exception):
-    """Refuses one row. `readable` is what the critical rules should see of the cell anyway."""
-
-    def __init__(self, remedy: str, readable: object = None) -> None:
-        self.remedy = remedy
-        self.readable = readable
-
-    def message(self, name: str, cell: str) -> str:
-        return f"{name} is {quote(cell) if cell else 'empty'}; {self.remedy}"
-
-
-class BadColumn(BadCell):
-    """Refuses the file, because the rows that could be kept would be a biased sample."""
-
-
 def texts(column: pa.Array) -> list[str]:
     """What a clean CSV would hold, so that one reader of cells serves both formats."""
-    if pa.types.is_floating(column.type):
-        exact_below = _EXACT_BELOW[column.type.bit_width]
-        return [_float_text(value, exact_below) for value in column.to_pylist()]
     if pa.types.is_timestamp(column.type):
         column = column.cast(pa.string())
-    return [value if type(value) is str else _text(value) for value in column.to_pylist()]
+    exact_below = _EXACT_BELOW.get(column.type, 2**53)
 
+    def text(value: object) -> str:
+        match value:
+            case str():
+                return value
+            case float() if abs(value) >= exact_below:
+                return f"{value:.16e}"  # digits were lost, and the exponent has an id refused
+            case float() if not math.isnan(value):
+                return str(int(value) if value.is_integer() else value)
+            case float() | None:
+                return ""
+            case bytes():
+                return value.decode(errors="backslashreplace")
+            case timedelta():
+                return f"{value / timedelta(milliseconds=1)} ms"
+            case bool() | list() | dict():
+                return json.dumps(value, ensure_ascii=False, default=text)
+        return str(value)
 
-def _float_text(value: float | None, exact_below: int) -> str:
-    """A whole number can be an id, unless digits were lost: then its exponent has it refused."""
-    if value is None or math.isnan(value):
-        return ""
-    if abs(value) >= exact_below:
-        return f"{value:.16e}"
-    return str(int(value)) if value.is_integer() else repr(value)
-
-
-def _text(value: object) -> str:
-    match value:
-        case None:
-            return ""
-        case bytes():
-            return value.decode(errors="backslashreplace")
-        case timedelta():
-            return f"{value / timedelta(milliseconds=1)} ms"
-        case bool() | list() | dict():
-            return json.dumps(value, ensure_ascii=False, default=_text)
-    return str(value)
+    return list(map(text, column.to_pylist()))

@@ -12,16 +12,19 @@ import pyarrow.compute as pc
 from stopline.collector.events.schema import microseconds
 from stopline.collector.events.times import AmbiguousDateError, read_time
 from stopline.collector.files.cells import MISSING
-from stopline.collector.files.convert import matching, where
-from stopline.collector.files.table import BadCell, BadColumn, Table
+from stopline.collector.files.convert import BadCell, BadColumn, Reader, matching, where
+from stopline.collector.files.table import Table
 
 _REMEDY = "use a time such as 2026-03-02T09:00:00Z, or Unix seconds or milliseconds"
 _ISO = r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d(:\d\d(\.\d{1,6})?)?"
+_DAY_AND_MONTH = re.compile(r"\s*(\d\d?)[-/.\s]\s?(\d\d?)[-/.\s]")
 _HOUR = 3_600_000_000
-_YEAR_2001, _YEAR_2286, _LAST_TIME = 10**15, 10**16, 253_402_300_799_999_999
+_IN_2001, _IN_2286, _LAST_TIME = 10**15, 10**16, 253_402_300_799_999_999
 
 
-class TimeColumn:
+class TimeColumn(Reader):
+    type = pa.int64()
+
     def __init__(self, timezone: str | None, table: Table, index: int) -> None:
         self._zone = ZoneInfo(timezone) if timezone else None
         self._table, self._index = table, index
@@ -45,8 +48,7 @@ class TimeColumn:
         """Timestamps, ISO 8601, and Unix seconds or milliseconds, in the form that a batch has."""
         times = column if pa.types.is_timestamp(column.type) else _timestamps(column)
         counted = times.cast(pa.int64())
-        is_usual = pc.and_(pc.greater(counted, _YEAR_2001), pc.less(counted, _YEAR_2286))
-        counted = where(is_usual, counted)
+        counted = where(pc.and_(pc.greater(counted, _IN_2001), pc.less(counted, _IN_2286)), counted)
         if times.type.tz:
             return counted
         hours = pc.divide(counted, _HOUR).dictionary_encode()
@@ -65,17 +67,12 @@ class TimeColumn:
     @cached_property
     def _orders(self) -> set[str]:
         """What comes first in those of the column's dates that can be read only one way."""
-        orders = set()
-        for cell in self._table.cells(self._index):
-            if date := re.match(r"\s*(\d\d?)[-/.\s]\s?(\d\d?)[-/.\s]", cell):
-                first, second = int(date[1]), int(date[2])
-                if min(first, second) <= 12 < max(first, second):
-                    orders.add("day" if first > 12 else "month")
-        return orders
+        dates = filter(None, map(_DAY_AND_MONTH.match, self._table.cells([self._index])))
+        past_twelve = {(int(date[1]) > 12, int(date[2]) > 12) for date in dates}
+        return {"day" if first else "month" for first, second in past_twelve if first != second}
 
     def _in_zone(self, time: datetime) -> datetime:
-        zone = self._zone
-        if zone is None:
+        if (zone := self._zone) is None:
             raise BadColumn(
                 "it has no offset, so name its zone at the top of the plan, "
                 'such as timezone = "UTC"'

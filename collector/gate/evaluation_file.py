@@ -72,7 +72,7 @@ def _read(source: Source, reading: Reading) -> Evaluation:
     if not _JSON.match(text) and not {".json", ".jsonl"} & {*source.path.suffixes}:
         try:
             layout = Layout(("id", "question"), _fields_in, marks_a_row=lambda cell: False)
-            return _read_cells(DelimitedTable(source, layout, []), reading)
+            return _read_cells(DelimitedTable(source, layout), reading)
         except NoHeaderError:  # which quotes the file's first line
             raise reading.refusal(None, NO_KEY) from None
     records = _records(source, reading)

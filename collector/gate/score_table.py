@@ -13,7 +13,7 @@ from stopline.analysis.plan.metrics import Status
 from stopline.analysis.text import quote
 from stopline.analysis.verdict import Note
 from stopline.collector.files.cells import MISSING, IdList
-from stopline.collector.files.table import BadCell
+from stopline.collector.files.convert import BadCell
 from stopline.collector.gate.fields import (
     LABELS,
     QUESTIONS,

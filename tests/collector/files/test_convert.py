@@ -1,11 +1,13 @@
 """Arrow's short cuts give what the readers of single lines and cells do."""
 
+from functools import partial
+
 import pyarrow as pa
 import pytest
 
 from stopline.collector.files import csv_table
 from stopline.collector.files.columns import Fields
-from stopline.collector.files.convert import convert
+from stopline.collector.files.convert import Reader, matching
 from stopline.collector.files.csv_table import DelimitedTable, Layout
 from stopline.collector.files.readers import reader_of
 from stopline.collector.files.source import Source
@@ -26,7 +28,7 @@ TIMES = [
 @pytest.mark.parametrize(
     ("field", "cells"),
     [
-        *((field, NUMBERS) for field in ("cost", "reask", "score.x", "latency.a_s")),
+        *((field, NUMBERS) for field in ("cost", "reask", "failure", "score.x", "latency.a_s")),
         *((field, IDS) for field in ("user", "org", "request_id", "session")),
         *(("time", cells) for cells in TIMES),
         ("context", ["kb/1", "kb/1|kb/2", "kb/1|", "NA|kb/1", "42.0|7", "a1,b2", "[]", ""]),
@@ -35,15 +37,25 @@ TIMES = [
 )
 def test_plain_cells_read_as_any_other(tmp_path, field, cells):
     (path := tmp_path / "t.csv").write_text(f"arm;{field}\ncontrol;0.5\n")
-    table, fields = DelimitedTable(Source(path), Layout.of_requests(BERLIN), []), Fields(BERLIN)
+    table, fields = DelimitedTable(Source(path), Layout.of_requests(BERLIN)), Fields(BERLIN)
     field, column = fields.named(field), pa.array(cells)
     reader = reader_of(field, fields, table, {field: 1})
     assert reader.plain(column).null_count < len(cells)
-    (quick, bad), (slow, also_bad) = (
-        convert(column, r) for r in (reader, reader._replace(plain=None))
-    )
-    assert repr(quick.to_pylist()) == repr(slow.to_pylist())
-    assert bad.keys() == also_bad.keys()
+    # The first reading may teach the reader its decimal mark, so the second takes more as plain.
+    readings = reader.convert(column), reader.convert(column)
+    reader.plain = partial(Reader.plain, reader)
+    slow, also_bad = reader.convert(column)
+    for quick, bad in readings:
+        assert repr(quick.to_pylist()) == repr(slow.to_pylist())
+        assert bad.keys() == also_bad.keys()
+
+
+@pytest.mark.parametrize(
+    "cells", [["a1", "b2"], ["a1", "", "b2", ""], ["a1b2"], ["a1\nb2"], ["a1ÿb2"], ["a1", "b"], []]
+)
+def test_a_column_matches_as_its_cells_do(cells):
+    expected = [cell if cell in ("a1", "b2") else None for cell in cells]
+    assert matching(pa.array(["x", *cells])[1:], r"[ab]\d|c").to_pylist() == expected
 
 
 def test_a_day_that_does_not_exist_costs_only_its_row(tmp_path):

@@ -170,7 +170,7 @@ def test_a_sheet_from_a_clock_that_is_ahead_is_dated_now(tmp_path):
     [
         (sheet(("a", ",,,Kim")), None, "no row of this review sheet is filled in"),
         (sheet(("a", ',,"1,234",')), None, "thousands or decimals"),
-        (sheet(header=f"{HEADER},Expected"), None, "gives expected too"),
+        (sheet(header=f"{HEADER},Expected"), None, "both give expected"),
         (sheet(header=f"{HEADER},arm"), plan(), "as in a table of requests"),
         (sheet(header=f"{HEADER},violation"), TRIAL, "as in a table of requests"),
         ("request_id,expected_status,rater\na,abstained,Kim", None, "must keep its columns"),
