@@ -6,14 +6,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
 from string import Formatter
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from stopline.analysis import text as words
-from stopline.analysis.plan.model import UNLABELLED, Rule
 from stopline.analysis.text import Scale
 from stopline.dashboards.document.formats import Lang
 from stopline.dashboards.document.model import Column, Kind
 from stopline.dashboards.document.text import Name, Text, Words, join
+
+if TYPE_CHECKING:  # `stopline halt` words its reply here, and the plan's model is slow to load
+    from stopline.analysis.plan.model import Rule
 
 UNKNOWN = "–"
 
@@ -105,7 +107,7 @@ class Language:
             return self(f"metric_at_k.{measure}", k=k)
         return Name(name)
 
-    def metric(self, rule: Rule, stratum: str | None = None) -> Words:
+    def metric(self, rule: "Rule", stratum: str | None = None) -> Words:
         name = self.metric_name(rule.name)
         if rule.quantile is not None:
             name = self("subject.quantile", metric=name, p=f"{rule.quantile * 100:.10g}")
@@ -116,6 +118,8 @@ class Language:
         return self("subject.stratum", metric=name, stratum=self.stratum(stratum))
 
     def stratum(self, label: str) -> Words:
+        from stopline.analysis.plan.model import UNLABELLED
+
         return self("subject.unlabelled") if label == UNLABELLED else Name(label)
 
     def critical_rule(self, rule: str) -> Words:

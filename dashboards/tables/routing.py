@@ -1,10 +1,15 @@
 """How far a command reaches. Stopline changes its own assignment, and sees nothing else change."""
 
-from collections.abc import Mapping, Sequence
+from __future__ import annotations
 
-from stopline.analysis.verdict import Routing, State
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
 from stopline.dashboards.document.language import Language
 from stopline.dashboards.document.text import Name, Words, join
+
+if TYPE_CHECKING:  # `stopline halt` comes here, and the verdict's model is slow to load
+    from stopline.analysis.verdict import Routing, State
 
 _STOPS = ("halt", "pause")
 _LAST_ACTIONS: dict[State, str] = {"halted": "halt", "paused": "pause", "promoted": "promote"}

@@ -92,10 +92,15 @@ def test_a_wrong_path_gets_one_line(tmp_path, arguments, message):
     assert done.stderr.startswith(f"stopline: {message}")
 
 
-def test_the_command_line_starts_without_the_heavy_parts():
-    code = "import sys, stopline.service.cli.main; print(*sys.modules)"
+def test_the_command_line_starts_and_words_a_halt_without_the_heavy_parts():
+    reply = {"state": "halted", "decision": "halt", "routing": "external", "step": 1, "ramp": [10]}
+    reply |= {"trial": False, "audience": {}}
+    code = (
+        "import sys; from stopline.service.cli import main, rollout; "
+        f"print(rollout.standing({reply}), *sys.modules)"
+    )
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
-    assert "typer" in loaded.split()
+    assert loaded.startswith("It is halted.")
     assert not {"numpy", "pydantic", "fastapi", "chdb", "kafka", "jinja2"} & set(loaded.split())
 
 
