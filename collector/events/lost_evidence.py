@@ -58,11 +58,11 @@ def lost_evidence(line: bytes, found: list[Object], experiments: Collection[str]
 
 
 def _resembles_an_event(line: bytes, experiments: Collection[str]) -> bool:
-    keys = {key.decode(errors="replace") for key in _KEY.findall(line[:_SEARCHED_BYTES])}
     _, brace, rest = line.partition(b"{")  # a logger may have put something before an event
-    return any(key in experiments or _NAMES_A_REQUEST.fullmatch(key) for key in keys) or any(
-        map(_meant_type, own_types(brace + rest))
-    )
+    if any(map(_meant_type, own_types(brace + rest))):
+        return True
+    keys = {key.decode(errors="replace") for key in _KEY.findall(line[:_SEARCHED_BYTES])}
+    return any(key in experiments or _NAMES_A_REQUEST.fullmatch(key) for key in keys)
 
 
 def _meant_type(name: object) -> str | None:

@@ -64,7 +64,7 @@ def objects_in(line: bytes) -> list[Object]:
 
 def own_types(line: bytes) -> set[str]:
     """The `type` of the line's own objects, and never of one within them, however garbled it is."""
-    if b"type" not in line.lower():
+    if (last := line.lower().rfind(b"type")) < 0:
         return set()
     types: set[str] = set()
     torn: dict[str, int] = {}  # by depth: own, unless an outer object turns out to close around it
@@ -83,11 +83,13 @@ def own_types(line: bytes) -> set[str]:
                 types.add(name)
             elif name in FIELDS:
                 torn[name] = len(is_own) - 1
+        if token.end() > last and not torn:
+            break
     return types | torn.keys()
 
 
 def with_readable_escapes(text: str) -> str:
-    return _ESCAPE.sub(lambda found: found[1] or UNREADABLE, text)
+    return _ESCAPE.sub(lambda found: found[1] or UNREADABLE, text) if "\\" in text else text
 
 
 def _first_part(name: str, value: object) -> object:

@@ -179,6 +179,8 @@ def _is_blank(value: object) -> bool:
 
 
 def _readable(spec: Field, value: object) -> Any:
+    if value is None:
+        return None
     if spec.salvage is Salvage.ITEMS:
         items = value if isinstance(value, list) else [value]
         ids = (as_type(item, schema.Document) for item in items)
