@@ -7,10 +7,10 @@ deletion also leaves a mark in `removals`.
 """
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from stopline.collector.store.client import Store
 
@@ -18,6 +18,9 @@ _MINUTE = 60_000_000
 _MOST_SPANS = 20
 _REREAD_AFTER_REMOVAL = 10 * _MINUTE  # a late insert, in a minute that has lost as many rows
 _REMOVALS = "countIf(finished), uniqExact(id) > uniqExactIf(id, finished)"
+
+_Insert = Sequence[Any]
+"""Its arrival, its number of rows, and their types."""
 
 
 @dataclass(frozen=True)
@@ -76,13 +79,9 @@ class Cursor:
         elif not (marked or removing) and store.count("events") == self._total():
             yield Changes(newest=self._newest)
             return
-        recent = store.rows(
-            f"SELECT arrived, count(), groupUniqArray(type) FROM events "
-            f"WHERE arrived >= {horizon} GROUP BY arrived"
-        )
-        inserts = {row[0]: row[1] for row in recent}
-        types = (row[2] for row in recent if row[1] > self._inserts.get(row[0], 0))
-        minutes = self._older(horizon, sum(inserts.values()), trusted=not (marked or removing))
+        recent, minutes = self._counted(horizon, trusted=not (marked or removing))
+        inserts = {arrived: count for arrived, count, _ in recent}
+        types = (its for arrived, count, its in recent if count > self._inserts.get(arrived, 0))
         before, now = {**self._minutes, **self._inserts}, {**minutes, **inserts}
         spans = _grown(self._minutes, minutes, _MINUTE) + _grown(self._inserts, inserts, 1)
         seen = self._seen_before(now, removals)
@@ -105,6 +104,22 @@ class Cursor:
         for arrived in [arrived for arrived in inserts if arrived < self._horizon]:
             self._minutes[arrived - arrived % _MINUTE] += inserts.pop(arrived)
         self._inserts = inserts
+
+    def _counted(self, horizon: int, *, trusted: bool) -> tuple[Sequence[_Insert], Counter[int]]:
+        """The inserts since the horizon, and the counts by minute before it."""
+        if trusted and self._horizon is not None:
+            # Under load the last two minutes hold millions of rows, and nearly always none is late.
+            newer = self._since(self._newest + 1)
+            if self._store.count("events") == self._total() + sum(each[1] for each in newer):
+                return [*((*seen, ()) for seen in self._inserts.items()), *newer], self._minutes
+        recent = self._since(horizon)
+        return recent, self._older(horizon, sum(each[1] for each in recent), trusted=trusted)
+
+    def _since(self, first: int) -> Sequence[_Insert]:
+        return self._store.rows(
+            f"SELECT arrived, count(), groupUniqArray(type) FROM events "
+            f"WHERE arrived >= {first} GROUP BY arrived"
+        )
 
     def _older(self, horizon: int, recent: int, *, trusted: bool) -> Counter[int]:
         """The counts by minute, read only if a cheaper count cannot show them to be the same."""

@@ -124,6 +124,9 @@ def test_the_cursor_shows_each_row_also_one_that_commits_late(any_store, any_cur
     with pytest.raises(StoreError), any_cursor.advance():
         raise StoreError
     assert unseen(any_store, any_cursor) == (["slow clock"], False)
+    put(any_store, "behind", NOW + 5 * MINUTE - 1)
+    put(any_store, "newest", NOW + 6 * MINUTE)
+    assert unseen(any_store, any_cursor) == (["behind", "newest"], False)
 
 
 def test_the_cursor_sees_a_deletion_that_an_insert_makes_up_for(any_store, any_cursor):
