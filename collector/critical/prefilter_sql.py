@@ -28,9 +28,10 @@ def suspects_sql(new: str | None, contested: str | None) -> str:
         its_kind = compared if isinstance(rule.find, PerAction) else alone
         its_kind.append(f"({rule.prefilter.format_map(terms)})")
     # Any row of a touched request counts: a new one may only say when it began, or whose it is.
+    # Such rows are rare, so they are picked out before any hash is read.
     suspicious = " OR ".join(alone)
     parts = [
-        f"SELECT request_hash FROM events PREWHERE {_IN_A_CASE} AND {touched} WHERE {suspicious}",
+        f"SELECT request_hash FROM events PREWHERE {suspicious} WHERE {_IN_A_CASE} AND {touched}",
         f"SELECT request_hash FROM findings WHERE rule != '{MATCHED}' AND {touched}",
     ]
     if new:
