@@ -1,7 +1,6 @@
 """An experiment as files, from which `stopline analyze` gives the figures that the service does."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -12,6 +11,7 @@ from stopline.analysis.decision import refused_lines
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.text import moment
+from stopline.collector.events.fields import Field
 from stopline.collector.events.lines import REFUSED_MARK
 from stopline.collector.events.schema import FIELDS, NO_TIME, OF_A_REQUEST, PERMISSIONS
 from stopline.collector.requests import refusals
@@ -76,6 +76,12 @@ _WANTED = {
     "violation": f"""{_ABOUT_ITS_REQUESTS} OR mapContains(arms, {{experiment:String}})
         OR hex(digest) IN ({_UNSTAMPED_FAILURES.format("report")})""",
 }
+_TIME = f"""if(time = {NO_TIME}, '{NO_TIME}', concat(
+    '"', replaceOne(replaceOne(toString(fromUnixTimestamp64Micro(time, 'UTC')), ' ', 'T'),
+    '.000000', ''), 'Z"'))"""
+# In a file, a trial's stamp would pass for a real experiment's.
+_REAL_STAMPS = "mapFilter((id, arm) -> NOT has({trials:Array(String)}, id), arms)"
+_AS_SENT = "output_format_json_escape_forward_slashes = 0, max_block_size = 4096"
 
 
 def frozen_at(rollout: Rollout) -> float | None:
@@ -131,11 +137,11 @@ def event_lines(
     """Its requests and their outcomes, the failures that concern it, and every permission."""
     trials = [plan.id for plan in plans.values() if plan.trial and plan.id != rollout.plan.id]
     for type_, its in FIELDS.items():
-        names = [name for name in its if name != "time"]
         rows = store.stream(
-            f"""SELECT salvaged, {_STILL_UNREAD}, time, {", ".join(names)} FROM events
+            f"""SELECT {_line(type_, its.values())}, salvaged, {_STILL_UNREAD} FROM events
             WHERE type = '{type_}' AND arrived <= {{until:Int64}}
-                AND ({_WANTED.get(type_, "true")})""",
+                AND ({_WANTED.get(type_, "true")})
+            SETTINGS {_AS_SENT}""",
             experiment=rollout.plan.id,
             known=list(plans),
             trials=trials,
@@ -144,21 +150,41 @@ def event_lines(
             ended=rollout.ended_at or _NEVER,
             until=round((frozen_at(rollout) or _NEVER) * 1e6),
         )
-        for salvaged, unread, time, *values in rows:
-            fields: dict[str, Any] = {
-                "type": type_,
-                "time": NO_TIME if time == NO_TIME else _instant(time),
-            }
-            fields |= {n: v for n, v in zip(names, values, strict=True) if its[n].was_sent(v)}
-            for name in trials:  # in a file, its stamp would pass for a real experiment's
-                fields.get("arms", {}).pop(name, None)
-            for name in unread.split():  # no field takes a list with a null, so it stays unread
-                fields[name] = (
-                    [*fields.get(name, ()), None] if name in ("context", "cited") else [None]
-                )
-            yield (REFUSED_MARK if salvaged else b"") + _encode(fields) + b"\n"
+        for line, salvaged, unread in rows:
+            yield _as_refused(line, unread) if salvaged else line.encode()
     if rollout.promoted_at is not None and rollout.halted_at is not None:
         yield from _as_violations(rollout.plan.id, findings)
+
+
+def _line(type_: str, fields: Iterable[Field]) -> str:
+    """The SQL for an event's line, with the fields that were sent."""
+    members = (
+        f"""if({_was_sent(field)}, concat(',"{field.name}":', {_as_json(field)}), '')"""
+        for field in fields
+        if field.name != "time"
+    )
+    return f"""concat('{{"type":"{type_}","time":', {_TIME}, {", ".join(members)}, '}}\\n')"""
+
+
+def _was_sent(field: Field) -> str:
+    """`Field.was_sent`, as SQL."""
+    if field.unsent is None:
+        is_optional = field.shape == "number" and not field.required
+        return f"NOT isNaN({field.name})" if is_optional else f"{field.name} IS NOT NULL"
+    if field.unsent == {"": None}:
+        return f"NOT mapContains({field.name}, '')"
+    return f"notEmpty({field.name})" if field.unsent == {} else f"{field.name} != {field.unsent!r}"
+
+
+def _as_json(field: Field) -> str:
+    return f"toJSONString({_REAL_STAMPS if field.name == 'arms' else field.name})"
+
+
+def _as_refused(line: str, unread: str) -> bytes:
+    fields = msgspec.json.decode(line)
+    for name in unread.split():  # no field takes a list with a null, so it stays unread
+        fields[name] = [*fields.get(name, ()), None] if name in ("context", "cited") else [None]
+    return REFUSED_MARK + _encode(fields) + b"\n"
 
 
 def _as_violations(experiment: str, findings: Findings) -> Iterator[bytes]:
@@ -173,10 +199,6 @@ def _as_violations(experiment: str, findings: Findings) -> Iterator[bytes]:
             "arms": arm and {experiment: arm},
         }
         yield _encode({name: value for name, value in fields.items() if value}) + b"\n"
-
-
-def _instant(microseconds: int) -> object:
-    return moment(microseconds // 1_000_000).replace(microsecond=microseconds % 1_000_000)
 
 
 def _times(seconds: Sequence[float]) -> str:
