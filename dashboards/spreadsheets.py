@@ -5,8 +5,12 @@ import io
 import re
 import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from datetime import datetime
+from functools import lru_cache
 from itertools import chain, islice
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from stopline.analysis.critical.exposures import Exposure, Exposures
 from stopline.analysis.diagnosis.model import FailedRequest
@@ -22,9 +26,11 @@ _EXPOSURE_COLUMNS = (
     *("user", "document", "request_id", "time", "arms", "status"),
     *("entry_type", "entry_document", "entry_scope", "entry_time", "trace_id"),
 )
+_TIMES = ("time", "entry_time")
 _SURVIVES = re.compile(rf"|0|[1-9][0-9]{{0,10}}|(?:{WORD}|[\\/_]).*|{LONG_ID}", re.IGNORECASE)
 _RISKY_STARTS = ("=", "+", "-", "@", "'")
 _ROWS_PER_PIECE = 2_000
+_TIME = TypeAdapter[datetime | None](datetime | None)
 
 
 def failures_csv(failures: Iterable[FailedRequest]) -> Iterator[bytes]:
@@ -54,7 +60,9 @@ def review_csv(sample: ReviewSample) -> str:
 
 
 def _failure_cells(failure: FailedRequest) -> dict[str, Any]:
-    return failure.model_dump(mode="json") | {
+    return vars(failure) | {
+        "time": _TIME.dump_python(failure.time, mode="json"),
+        "evidence": failure.evidence,
         "expected": " | ".join(document.document for document in failure.expected or ()),
         "critical": " | ".join(dict.fromkeys(each.rule for each in failure.critical)),
     }
@@ -67,8 +75,10 @@ def _exposure_cells(exposure: Exposure) -> dict[str, Any]:
 
 
 def _cells(row: Mapping[str, Any], columns: Sequence[str]) -> list[str]:
-    cells = ((column, row.get(column) or "") for column in columns)
-    return [cell if column.endswith("time") else _inert(cell) for column, cell in cells]
+    return [
+        (cell if column in _TIMES else _inert(cell)) if (cell := row.get(column)) else ""
+        for column in columns
+    ]
 
 
 def _pieces(columns: Sequence[str], rows: Iterator[Sequence[str]]) -> Iterator[bytes]:
@@ -82,6 +92,7 @@ def _pieces(columns: Sequence[str], rows: Iterator[Sequence[str]]) -> Iterator[b
         start = ""
 
 
+@lru_cache(maxsize=1_024)  # most cells are an arm, a status or a stage
 def _inert(cell: str) -> str:
     """Text that no spreadsheet runs or turns into a number or a date, even one that splits lines
     at semicolons. To undo it, drop one apostrophe from the start and from after each semicolon."""

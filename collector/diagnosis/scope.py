@@ -1,6 +1,7 @@
 """One experiment's requests as of one moment. Folding them is the cost, so readers share a pass."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 from typing import Any, Protocol
 
 import pyarrow as pa
@@ -65,7 +66,8 @@ class Scope:
     def is_silent(self, feed: str) -> bool:
         """Whether no request has ever had this feed of `task_success`."""
         heard = self.compiler.heard(self.metric("task_success"), feed)
-        return not any(self.rows("SELECT 1", f"WHERE {heard} LIMIT 1"))
+        first = (f"SELECT 1 FROM ({each}) WHERE {heard} LIMIT 1" for each in self._chunked())
+        return not any(map(self.query, first))
 
     def folded(self, events: str, *, targeted: bool) -> str:
         """A query for the requests that those events are about, as the period has them."""
@@ -88,14 +90,15 @@ class Scope:
     def rows(
         self, select: str, rest: str = "", *, targeted: bool = False, with_event: str | None = None
     ) -> Iterator[Sequence[Any]]:
-        """Runs `select FROM requests rest` over each chunk, as its rows are wanted."""
-        for requests in self._chunked(targeted, with_event):
-            yield from self.query(f"{select} FROM ({requests}) {rest}")
+        """Runs `select FROM requests rest` over each chunk, a little ahead of the caller."""
+        each = self._chunked(targeted, with_event)
+        queries = (f"{select} FROM ({requests}) {rest} {_EAGER}" for requests in each)
+        return chain.from_iterable(chunks.in_pairs(self.query, queries))
 
     def query(self, sql: str) -> Sequence[Sequence[Any]]:
         return self.store.rows(sql, **self._parameters)
 
-    def _chunked(self, targeted: bool, with_event: str | None) -> Iterator[str]:
+    def _chunked(self, targeted: bool = False, with_event: str | None = None) -> Iterator[str]:
         """`with_event` leaves out the requests that have no event which meets it."""
         if with_event and not self.store.rows(f"SELECT 1 FROM events WHERE {with_event} LIMIT 1"):
             return

@@ -4,6 +4,7 @@ The cuts go by arrival, which is the table's order, so each query reads little b
 """
 
 import math
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -68,11 +69,14 @@ def of_experiment(store: Store, experiment: str) -> list[Chunk]:
 
 def in_pairs(ask: Callable[[_Part], _Answer], parts: Iterable[_Part]) -> Iterator[_Answer]:
     """The answers in order. The engine gives a chunk's query one thread, so two run at once."""
-    with ThreadPoolExecutor(2, "chunks") as threads:
-        asked = deque[Future[_Answer]]()
+    threads, asked = ThreadPoolExecutor(2, "chunks"), deque[Future[_Answer]]()
+    try:
         for part in parts:  # `threads.map` would run ahead, and keep every answer in memory
             asked.append(threads.submit(ask, part))
             if len(asked) > 2:
                 yield asked.popleft().result()
         while asked:
             yield asked.popleft().result()
+    finally:
+        # A download that is given up is closed on the event loop, which must wait for no query.
+        threads.shutdown(wait=not isinstance(sys.exception(), GeneratorExit), cancel_futures=True)
