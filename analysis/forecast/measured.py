@@ -31,7 +31,7 @@ from stopline.analysis.text import clock_time, count, duration, moment, quote
 
 Hashes = NDArray[np.uint64]
 UnitsBetween = Callable[[float, float], Hashes]
-"""Those with a request stored from between two times, in any experiment or in none."""
+"""Those with a request stored from between two times, in any experiment or in none. Each once."""
 
 MOST_DAYS = 28
 
@@ -116,7 +116,7 @@ def _shares(earlier: Rollout, facts: Facts, has_run: Mask) -> Floats:
 
 def _refuse_too_few(plan: Plan, source: Plan, facts: Facts, is_alike: Mask, admitted: Mask) -> None:
     requests = int((is_alike & admitted).sum())
-    units = len(np.unique(facts.unit[is_alike & admitted]))
+    units = len(_distinct(facts.unit[is_alike & admitted]))
     if requests >= HANDFUL and units >= LEAST_EFFECTIVE_UNITS:
         return
     whose = source.id if source.trial else f"the baseline of {source.id}"
@@ -131,6 +131,11 @@ def _refuse_too_few(plan: Plan, source: Plan, facts: Facts, is_alike: Mask, admi
     if requests >= HANDFUL:
         have, need = count(units, plan.unit), LEAST_EFFECTIVE_UNITS
     raise UserError(f"{whose} has {have}{which}, and measuring takes {need}; {remedy}")
+
+
+def _distinct(hashes: Hashes) -> Hashes:
+    """This sorts them. Plain `np.unique` fills a hash table, and takes ten times as long."""
+    return np.unique_counts(hashes).values
 
 
 class _Period(NamedTuple):
@@ -275,7 +280,7 @@ class _Sample:
         start = max(float(np.median(time)), float(time.max()) - DAY)
         units = self.facts.unit[time >= start]
         known = units_between(start - plan.history, start - plan.window)
-        share = rounded(float(np.isin(np.unique(units), known).mean()), 2)
+        share = rounded(float(np.isin(_distinct(units), known, assume_unique=True).mean()), 2)
         return Measurement(option="--returning", value=share, requests=len(units))
 
     def strata(self) -> Iterator[Measurement]:

@@ -19,7 +19,8 @@ def measure_for(store: Store, plan: Plan, earlier: Rollout, now: float) -> Measu
     source = earlier.plan
     reader = FactReader(store, as_read_for(plan, source))
     parts = chunks.of_experiment(store, source.id)
-    facts = Facts.concatenate([reader.read(chunk.requests, chunk.alone) for chunk in parts])
+    read = chunks.in_pairs(lambda chunk: reader.read(chunk.requests, chunk.alone), parts)
+    facts = Facts.concatenate(list(read))
     admitted = np.ones(len(facts), bool)
     if audience := narrowed(plan, source):
         attributes = read_attributes(store, source, list(audience), facts.request)

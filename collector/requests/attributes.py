@@ -27,14 +27,18 @@ def read_attributes(
     hashes, users = requests[order], np.zeros(len(requests), np.uint64)
     codes = np.full((len(names), len(requests)), MISSING)
     known = [{"": MISSING} for _ in names]
-    for chunk in chunks.of_experiment(store, plan.id) if len(requests) else ():
-        read, theirs, *values = store.arrow(
+
+    def ask(chunk: chunks.Chunk) -> pa.Table:
+        return store.arrow(
             f"""SELECT request_hash, cityHash64(user), {columns}
             FROM ({requests_sql(f"type = 'request' AND {events_of(chunk.requests)}")})
             WHERE {chunk.alone}""",
             **plan_parameters(plan),
             **compiler.parameters,
-        ).columns
+        )
+
+    for table in chunks.in_pairs(ask, chunks.of_experiment(store, plan.id) if len(hashes) else ()):
+        read, theirs, *values = table.columns
         at = hashes.searchsorted(np.asarray(read, np.uint64)).clip(max=len(hashes) - 1)
         is_wanted = hashes[at] == np.asarray(read, np.uint64)
         rows = order[at[is_wanted]]

@@ -1,5 +1,7 @@
 """From a judgement to a finished report."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from stopline.analysis.decision.decide import Judgement
 from stopline.analysis.decision.history import replay
 from stopline.analysis.decision.segments import Segments, break_down
@@ -27,10 +29,12 @@ def gather(store: Store, judged: Judgement, source: Source) -> ReportData:
     """Blocks, and raises StoreError. Events that arrived after the look are left out."""
     verdict, rollout = judged.verdict, judged.rollout
     period = period_of_look(rollout, verdict, judged.seen.arrived)
-    history, stages = replay(judged), LatencyReader(rollout.plan)
-    diagnosis = diagnose(store, rollout, judged.findings, period, stages, limit=LISTED)
+    stages = LatencyReader(rollout.plan)
+    with ThreadPoolExecutor(1, "replay") as beside:  # by itself, it would leave a core idle
+        history = beside.submit(replay, judged)
+        diagnosis = diagnose(store, rollout, judged.findings, period, stages, limit=LISTED)
     details = Details(
-        history=history,
+        history=history.result(),
         latencies=stages.latencies(),
         diagnosis=diagnosis,
         versions=_versions(judged),
