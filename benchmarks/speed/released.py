@@ -40,6 +40,8 @@ class _Cost(NamedTuple):
 class _Costs(NamedTuple):
     first_start: _Cost
     restart: _Cost
+    whole_restart: _Cost
+    """From the start of the process, so that no work can hide before it is ready."""
     report: _Cost
 
 
@@ -81,7 +83,10 @@ def compare(place: Path, code: str, events: int) -> Iterator[Result]:
     ours = _measure(ServiceProcess(place), events, saves=True)
     first_verdict = f"From ready to the first verdict after a kill, {events:,} stored"
     yield _beside(first_verdict, ours.restart, theirs.restart, _TARGET)
-    yield _beside("The same with no saved facts", ours.first_start, theirs.restart)
+    yield _beside(
+        "The same from the start of the process", ours.whole_restart, theirs.whole_restart
+    )
+    yield _beside("From ready, with no saved facts", ours.first_start, theirs.restart)
     yield _beside(f"A live report on {events // 2:,} requests", ours.report, theirs.report, _TARGET)
 
 
@@ -91,13 +96,15 @@ def _measure(server: ServiceProcess, events: int, *, saves: bool) -> _Costs:
         if saves:
             eventually(lambda: any(server.directory.glob("stopline-data/facts/*.facts")))
         harness.post(remote, next(workload.batches(workload.BATCH_EVENTS, time.time(), 1, events)))
+    began = time.perf_counter()
     with _started(server, events + workload.BATCH_EVENTS) as (_, restart):
+        whole = _Cost(time.perf_counter() - began, harness.cpu_seconds(server))
 
         def report() -> None:
             path = "/v1/experiments/speed/report"
             server.http.get(path, timeout=_PATIENCE_SECONDS).raise_for_status()
 
-        return _Costs(first_start, restart, _cost(server, report))
+        return _Costs(first_start, restart, whole, _cost(server, report))
 
 
 @contextmanager

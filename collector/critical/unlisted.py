@@ -5,8 +5,7 @@ A public `*` also lets through every id that the two feeds spell differently, so
 
 import heapq
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections import Counter
 from functools import cache
 
 import numpy as np
@@ -17,91 +16,107 @@ from numpy.typing import NDArray
 from stopline.analysis.permissions.index import AccessIndex
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.verdict import Unlisted
-from stopline.collector.critical.prefilter_sql import DOCUMENTS, SECONDS
+from stopline.collector.critical.prefilter_sql import SECONDS
 from stopline.collector.requests import chunks
-from stopline.collector.store.change_cursor import Changes, Cursor
+from stopline.collector.store.change_cursor import Changes
 from stopline.collector.store.client import Store
 
 _NAMED_DOCUMENTS = 5
+_RUN_RATIO = 8
 
 
 class _Seen:
-    """A set of hashes, at eight bytes each."""
+    """A set of hashes, at eight bytes each, in sorted runs of quickly falling length."""
 
     def __init__(self) -> None:
-        self.sorted: NDArray[np.uint64] = np.empty(0, np.uint64)
+        self._runs: list[NDArray[np.uint64]] = []
+
+    def __len__(self) -> int:
+        return sum(map(len, self._runs))
 
     def add(self, hashes: pa.ChunkedArray) -> NDArray[np.intp]:
-        """Gives the position of each that is new."""
-        distinct, first = np.unique(hashes.to_numpy(), return_index=True)
-        places = np.searchsorted(self.sorted, distinct)
-        is_new = places == np.searchsorted(self.sorted, distinct, "right")
-        self.sorted = np.insert(self.sorted, places[is_new], distinct[is_new])
-        return np.asarray(first[is_new], np.intp)
+        """Gives a position of each that is new."""
+        new = (column := np.asarray(hashes, np.uint64)).argsort()
+        new = np.delete(new, np.flatnonzero(np.diff(column[new]) == 0))
+        for run in self._runs:
+            new = new[run.take(run.searchsorted(column[new]), mode="clip") != column[new]]
+        run = column[new]
+        while self._runs and len(self._runs[-1]) <= _RUN_RATIO * len(run):
+            run = np.concatenate([self._runs.pop(), run])
+            run.sort(kind="stable")  # which only merges two sorted halves
+        self._runs += [run] if len(run) else []
+        return new
 
 
 class _Tally:
     def __init__(self) -> None:
-        self.requests, self._uses, self.documents = _Seen(), _Seen(), Counter[str]()
+        self._requests, self._uses, self.documents = _Seen(), _Seen(), Counter[str]()
+        self._commonest: list[str] = []
 
     def add(self, uses: pa.Table) -> None:
-        self.requests.add(uses["request_hash"])
+        self._requests.add(uses["request_hash"])
         new = uses["id"].take(self._uses.add(uses["use_hash"]))
         ids, counts = (each.to_pylist() for each in new.value_counts().flatten())
         self.documents.update(dict(zip(ids, counts, strict=True)))
+        # Counts only grow, so no other document can have come to the top.
+        self._commonest = heapq.nsmallest(
+            _NAMED_DOCUMENTS, {*self._commonest, *ids}, key=lambda id_: (-self.documents[id_], id_)
+        )
 
     @property
     def summary(self) -> Unlisted:
-        commonest = heapq.nsmallest(
-            _NAMED_DOCUMENTS, self.documents, key=lambda id_: (-self.documents[id_], id_)
-        )
-        return Unlisted(requests=len(self.requests.sorted), documents=commonest)
+        return Unlisted(requests=len(self._requests), documents=self._commonest)
 
 
 class UnlistedUses:
-    """One thread at a time. After a StoreError the next reading covers the same events."""
+    """One thread at a time. Events may be given twice, as they must be after a StoreError."""
 
-    def __init__(self, store: Store, plan: Plan, access: Callable[[], AccessIndex]) -> None:
-        self._store, self._plan, self._access = store, plan, access
-        self._cursor = Cursor(store)
-        self._tallies: dict[str, _Tally] = defaultdict(_Tally)
+    def __init__(self, store: Store, plan: Plan) -> None:
+        self._store, self._plan = store, plan
+        self._tallies: dict[str, _Tally] = {}
         self._basis: object = None
         self._listed = 0
 
-    def read(self) -> dict[str, Unlisted]:
-        """By candidate."""
-        index = self._access()
+    def read(self, index: AccessIndex, changes: Changes) -> dict[str, Unlisted]:
+        """By candidate. `changes` has all the events since the last reading, if there was one."""
         since, listed = index.has_default_since, index.listed
-        if since == math.inf:
-            return {}
         # An index is made anew after each deletion.
-        if self._basis != (index, since) or (listed != self._listed and self._is_outdated(index)):
-            self._cursor = Cursor(self._store)
-            self._tallies.clear()
-        self._basis, self._listed = (index, since), listed
-        with self._cursor.advance() as changes:
+        is_current = self._basis == (index, since) and not self._is_outdated(index, listed)
+        if not is_current:
+            self._basis, self._tallies = None, {}
+        if since < math.inf:
+            changes = changes if is_current else Changes.whole(self._store)
             if changes.spans:
                 self._count(changes, index, since)
+        self._basis, self._listed = (index, since), listed
         return {arm: tally.summary for arm, tally in self._tallies.items()}
 
-    def _is_outdated(self, index: AccessIndex) -> bool:
+    def _is_outdated(self, index: AccessIndex, listed: int) -> bool:
+        if listed <= self._listed:
+            return listed < self._listed
         return any(index.is_listed(id_) for its in self._tallies.values() for id_ in its.documents)
 
     def _count(self, changes: Changes, index: AccessIndex, since: float) -> None:
-        about = {"experiment": self._plan.id, "candidates": list(self._plan.candidates)}
-        requests = f"""type = 'request' AND NOT salvaged AND {changes.condition}
-            AND arms[{{experiment:String}}] IN {{candidates:Array(String)}}"""
+        candidates = list(self._plan.candidates)
+        about = {"experiment": self._plan.id, "candidates": candidates}
+        arm = "indexOf({candidates:Array(String)}, arms[{experiment:String}])"
+        requests = f"type = 'request' AND NOT salvaged AND {changes.condition} AND {arm} > 0"
         is_listed = cache(index.is_listed)  # each chunk has much the same documents
-        for chunk in chunks.cut(self._store, requests, changes.rows, **about):
+        for chunk in chunks.cut(self._store, requests, changes.rows // 2, **about):
             uses = self._store.arrow(
-                f"""SELECT toString(arms[{{experiment:String}}]) AS arm, request_hash,
-                    arrayJoin({DOCUMENTS}) AS id, cityHash64(request_hash, id) AS use_hash
-                FROM events WHERE {chunk.condition} AND {SECONDS} >= {{since:Float64}}""",
+                f"""SELECT toUInt8({arm}) AS arm, request_hash,
+                    arrayJoin(arrayConcat(context, cited)) AS id,
+                    cityHash64(request_hash, id) AS use_hash
+                FROM events
+                WHERE {chunk.condition} AND {SECONDS} >= {{since:Float64}} AND id != ''""",
                 since=since,
                 **about,
             )
             ids = pc.unique(uses["id"]).to_pylist() if len(uses) else []
-            if unlisted := [id_ for id_ in ids if not is_listed(id_)]:
-                uses = uses.filter(pc.is_in(uses["id"], pa.array(unlisted)))
-                for arm in pc.unique(uses["arm"]).to_pylist():
-                    self._tallies[arm].add(uses.filter(pc.equal(uses["arm"], arm)))
+            for tally in self._tallies.values():  # what they have is known to be unlisted
+                ids = [id_ for id_ in ids if id_ not in tally.documents]
+            if listed := list(filter(is_listed, ids)):
+                uses = uses.filter(pc.invert(pc.is_in(uses["id"], pa.array(listed))))
+            for number in pc.unique(uses["arm"]).to_pylist() if len(uses) else ():
+                tally = self._tallies.setdefault(candidates[number - 1], _Tally())
+                tally.add(uses.filter(pc.equal(uses["arm"], number)))

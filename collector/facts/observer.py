@@ -2,25 +2,28 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
-from typing import NamedTuple
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from stopline.analysis.permissions.index import AccessIndex
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.stats.covariate import Covariate
 from stopline.analysis.stats.facts import Facts
-from stopline.analysis.stats.observation import FeedHealth, Observation
+from stopline.analysis.stats.observation import Examples, FeedHealth, Observation
 from stopline.analysis.stats.summary import Frame
+from stopline.analysis.verdict import Unlisted
+from stopline.collector.critical.unlisted import UnlistedUses
 from stopline.collector.facts.cache import FactCache
 from stopline.collector.facts.every_request import read_all
 from stopline.collector.facts.examples import ExampleFinder
 from stopline.collector.facts.query import FactReader
 from stopline.collector.facts.running_summary import RunningSummary
-from stopline.collector.facts.saved import DUPLICATES, Held, SavedFacts
+from stopline.collector.facts.saved import DUPLICATES, Held, SavedFacts, Stock
 from stopline.collector.facts.side_inputs import CLOCK_SKEW_SECONDS, SideInputs
 from stopline.collector.facts.split_sessions import SplitSessions
 from stopline.collector.requests import chunks
@@ -40,24 +43,43 @@ class _Derived(NamedTuple):
     examples: ExampleFinder
 
 
+class _Known(NamedTuple):
+    """What a saved copy has besides the cache."""
+
+    derived: _Derived
+    unlisted: UnlistedUses
+    version_sets: list[dict[str, str]]
+    last_arrived: float
+
+
 class Observer:
     """One thread at a time. After a StoreError the next observation covers the same events."""
 
     def __init__(
-        self, store: Store, plan: Plan, saved: SavedFacts | None = None, *, sealed: bool = False
+        self,
+        store: Store,
+        plan: Plan,
+        saved: SavedFacts | None = None,
+        access: Callable[[], AccessIndex] = AccessIndex,
+        *,
+        sealed: bool = False,
     ) -> None:
         """`sealed` says that no event is added to the store while it is read."""
-        self._store, self._plan, self._sealed = store, plan, sealed
+        self._store, self._plan, self._access, self._sealed = store, plan, access, sealed
         self._saved = saved or SavedFacts(store)
         self._cursor = Cursor(store)
         self._reader = FactReader(store, plan)
         self._side_inputs = SideInputs(store)
+        self._unlisted = UnlistedUses(store, plan)
         self._cache: FactCache | None = None
         self._derived: _Derived | None = None
         self._covariate: Covariate | None = None
         self._duplicates_mark = 0
         self._unsaved_events = math.inf
+        self._stock: Stock | None = None
         self._is_quiet = True
+        self.unlisted: dict[str, Unlisted] = {}
+        """By candidate, as of the last observation."""
 
     @property
     def facts(self) -> Facts:
@@ -66,6 +88,19 @@ class Observer:
             raise RuntimeError("there has been no observation yet")
         return self._cache.view
 
+    def save_if_due(self) -> None:
+        """Call it after an observation. One call takes stock, and the next makes the copy."""
+        plan, cache, derived, reader = self._plan, self._cache, self._derived, self._reader
+        before, self._stock = self._stock, None
+        if cache is None or derived is None:
+            return
+        if before:
+            known = _Known(derived, self._unlisted, reader.version_sets, reader.last_arrived)
+            if self._saved.save(plan, Held(cache, known), before):
+                self._unsaved_events = 0
+        elif self._saved.is_due(plan, len(cache), self._unsaved_events):
+            self._stock = self._saved.stock(plan)
+
     def observe(
         self,
         rollout: Rollout,
@@ -73,43 +108,19 @@ class Observer:
         health: Callable[[float | None], FeedHealth] | None = None,
     ) -> Observation:
         """`health` turns the last arrival into the feed's health; files have none."""
-        plan, saved = self._plan, self._saved
-        is_due = saved.is_due(plan, len(self._cache or ()), self._unsaved_events)
-        before = saved.stock(plan) if is_due else None
-        seen, cache = self._observe(rollout, as_of, health)
-        held = Held(cache, self._reader.version_sets, self._reader.last_arrived)
-        if before and saved.save(plan, held, before):
-            self._unsaved_events = 0
-        return seen
-
-    def _observe(
-        self, rollout: Rollout, as_of: float, health: Callable[[float | None], FeedHealth] | None
-    ) -> tuple[Observation, FactCache]:
-        side, now = self._side_inputs, as_of if rollout.log else None
-        covariate = self._covariate or load_history(self._store, rollout, now)
-        with self._cursor.advance() as changes:
+        side, index = self._side_inputs, self._access()
+        # Both threads mostly wait for the engine.
+        with self._cursor.advance() as changes, ThreadPoolExecutor(1, "unlisted") as beside:
             side.refresh(changes, rollout, as_of if health else None)
             if changes.removed:  # an erased user's history goes too
-                covariate = load_history(self._store, rollout, now)
-            frame, derived, changed = Frame(rollout.step_starts, {}, covariate), self._derived, None
-            try:
-                if self._cache is None or changes.removed:
-                    self._cache = self._derived = derived = None
-                    self._cache = self._restore() or self._rebuild()
-                else:
-                    changed = self._refresh(self._cache, changes)
-                cache, self._derived = self._cache, None  # should anything fail from here on
-                if derived and changed:
-                    derived.summary.update(*changed, frame, as_of)
-                    derived.sessions.update(*changed)
-                else:
-                    changed, derived = None, self._derive(cache, frame, as_of)
-            except (OSError, MemoryError):  # the cache may be half written
-                self._cache = None
-                raise
-            examples = derived.examples.find(derived.summary.sums, changed and changed[1])
-        self._derived, self._covariate = derived, covariate
-        self._duplicates_mark = side.duplicates_mark
+                self._covariate, self._unlisted = None, UnlistedUses(self._store, self._plan)
+            if changes.removed or changes.everything:
+                self._cache = self._derived = None
+            unseen = (self._cache is None and self._restore(index)) or changes
+            unlisted = beside.submit(self._unlisted.read, index, unseen)
+            derived, examples = self._catch_up(unseen, rollout, as_of)
+            self.unlisted = unlisted.result()
+        self._derived, self._duplicates_mark = derived, side.duplicates_mark
         return Observation(
             as_of=as_of,
             arrived=changes.newest,
@@ -121,7 +132,30 @@ class Observer:
             refused_lines=side.refused_lines,
             permissions=side.permissions,
             feed=health(self._heard(rollout, as_of)) if health else None,
-        ), cache
+        )
+
+    def _catch_up(
+        self, unseen: Changes, rollout: Rollout, as_of: float
+    ) -> tuple[_Derived, Examples]:
+        now = as_of if rollout.log else None
+        self._covariate = self._covariate or load_history(self._store, rollout, now)
+        frame = Frame(rollout.step_starts, {}, self._covariate)
+        derived, changed = self._derived, None
+        try:
+            if self._cache is None:
+                self._cache = self._rebuild()
+            else:
+                changed = self._refresh(self._cache, unseen)
+            self._derived = None  # should anything fail from here on
+            if derived and changed:
+                derived.summary.update(*changed, frame, as_of)
+                derived.sessions.update(*changed)
+            else:
+                changed, derived = None, self._derive(self._cache, frame, as_of)
+        except (OSError, MemoryError):  # the cache may be half written
+            self._cache = self._derived = None
+            raise
+        return derived, derived.examples.find(derived.summary.sums, changed and changed[1])
 
     def _derive(self, cache: FactCache, frame: Frame, as_of: float) -> _Derived:
         summary = RunningSummary(self._plan, cache, frame, as_of)
@@ -142,17 +176,18 @@ class Observer:
         sql = f"SELECT max(arrived) FROM events WHERE {events} AND arrived <= {round(latest * 1e6)}"
         return float(self._store.value(sql, experiment=self._plan.id) / 1e6)
 
-    def _restore(self) -> FactCache | None:
-        if not (restored := self._saved.load(self._plan)):
+    def _restore(self, index: AccessIndex) -> Changes | None:
+        """Takes up a saved copy, if there is one, and gives the events that it has not had."""
+        if not (restored := self._saved.load(self._plan, index)):
             return None
-        (cache, version_sets, last_arrived), since = restored
-        self._reader = FactReader(self._store, self._plan, version_sets, last_arrived)
-        unseen = Changes(((since, 2**62),))
-        rows = self._store.value(f"SELECT count() FROM events WHERE {unseen.condition}")
-        # It may have been saved with any findings, and the events since may be very many.
+        (cache, known), since = restored
+        unseen = Changes.whole(self._store, since)
+        self._cache, (derived, self._unlisted, *read) = cache, cast(_Known, known)
+        self._derived, self._covariate = derived, derived.summary.frame.covariate
+        self._reader = FactReader(self._store, self._plan, *read)
+        # Any duplicate ticket may have been withdrawn since, and the events since may be very many.
         self._duplicates_mark, self._unsaved_events, self._is_quiet = 0, 0, False
-        self._refresh(cache, replace(unseen, rows=rows) if rows else Changes())
-        return cache
+        return unseen
 
     def _rebuild(self) -> FactCache:
         self._unsaved_events = math.inf
@@ -171,9 +206,7 @@ class Observer:
             dirty[-1:] = [" UNION ALL ".join([*dirty[-1:], DUPLICATES])]
         stale = fresh = cache.view[:0]
         for fresh in map(self._reader.read, dirty):
-            self._derived = (
-                None  # it no longer matches the cache, should anything fail from here on
-            )
+            self._derived = None  # it no longer matches the cache, should anything fail
             stale = cache.put(fresh)
         if changes.spans:
             self._unsaved_events += changes.rows

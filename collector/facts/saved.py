@@ -1,4 +1,4 @@
-"""Copies of experiments' facts on the replica's disk, so that a restart need not fold every event.
+"""Copies of experiments' facts and sums on the replica's disk, which spare a restart every event.
 
 A copy is disposable. It is used only if this very code made it, for this plan, if every byte is as
 written, and if the store still has exactly the events that it had then. Otherwise it is deleted.
@@ -15,6 +15,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
 from io import BufferedReader
+from itertools import chain
 from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
@@ -24,8 +25,10 @@ import numpy as np
 import stopline_client
 from stopline import analysis, collector
 from stopline.analysis.critical.failure import DUPLICATE_TICKET
+from stopline.analysis.permissions.index import AccessIndex
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.stats.facts import Facts
+from stopline.collector.facts import pickles
 from stopline.collector.facts.cache import FactCache
 from stopline.collector.store.client import Store, StoreError
 
@@ -59,17 +62,16 @@ class _Header(msgspec.Struct, frozen=True):
     duplicates: set[int]
     columns: list[tuple[str, list[int]]]
     rows: int
+    known_bytes: int
     checksum: int
-    version_sets: list[dict[str, str]]
-    last_arrived: float
 
 
 class Held(NamedTuple):
     """What an observer has read."""
 
     cache: FactCache
-    version_sets: list[dict[str, str]]
-    last_arrived: float
+    known: object
+    """Whatever else it has, which `pickles` can write."""
 
 
 class Stock(NamedTuple):
@@ -100,11 +102,11 @@ class SavedFacts:
         self._writing: set[Path] = set()
         self._is_failing = False
 
-    def load(self, plan: Plan) -> Restored | None:
+    def load(self, plan: Plan, index: AccessIndex) -> Restored | None:
         for path in self._files(f"{_name(plan.id)}-*.facts"):
             try:
                 with path.open("rb") as file:
-                    return self._read(plan, file)
+                    return self._read(plan, index, file)
             except (OSError, ValueError) as error:
                 logger.info("%s: its saved facts are not used: %s", plan.id, error)
                 _delete(path)
@@ -145,8 +147,8 @@ class SavedFacts:
 
     def _save(self, plan: Plan, held: Held, before: Stock) -> bool:
         removals, removing, horizon, contents, spent = before
-        store, (cache, version_sets, last_arrived) = self._store, held
-        began, after = time.monotonic(), _contents(store, horizon)
+        store, cache, began = self._store, held.cache, time.monotonic()
+        after, known = _contents(store, horizon), pickles.dumps(held.known)
         header = _Header(
             made_by=self._made_by(plan),
             removals=removals,
@@ -156,11 +158,11 @@ class SavedFacts:
             duplicates=_duplicates(store),
             columns=[(column.dtype.str, list(column.shape[1:])) for column in cache.view.columns],
             rows=len(cache),
-            checksum=_checksum(cache.dump()),
-            version_sets=version_sets,
-            last_arrived=last_arrived,
+            known_bytes=len(known),
+            checksum=_checksum(chain([known], cache.dump())),
         )
-        is_saved = not removing and header.complete_before > 0 and self._write(plan, header, cache)
+        is_usable = not removing and header.complete_before > 0
+        is_saved = is_usable and self._write(plan, header, known, cache)
         now = time.monotonic()
         copies = max(1, len(self._files("*.facts")))
         self._rest_until[plan.id] = now + _REST_IN_SAVES * copies * (spent + now - began)
@@ -178,7 +180,7 @@ class SavedFacts:
             if is_abandoned or marks != str(removals) or not (live is None or name in names):
                 _delete(path)
 
-    def _read(self, plan: Plan, file: BufferedReader) -> Restored:
+    def _read(self, plan: Plan, index: AccessIndex, file: BufferedReader) -> Restored:
         digest, line = file.readline(100).strip(), file.readline(_LONGEST_HEADER)
         if digest != hashlib.sha256(line).hexdigest().encode():
             raise ValueError("they are damaged")
@@ -193,18 +195,19 @@ class SavedFacts:
         ):
             raise ValueError("the store has changed under them")
         cache = FactCache(Facts(*(np.empty((0, *shape), kind) for kind, shape in header.columns)))
+        known = file.read(header.known_bytes)
         filled = (room[: file.readinto(room)] for room in cache.make_room(header.rows))
-        if _checksum(filled) != header.checksum:
+        if _checksum(chain([known], filled)) != header.checksum:
             raise ValueError("they are damaged")
         since = min(header.complete_before, _first_difference(header.contents, now))
-        return Restored(Held(cache, header.version_sets, header.last_arrived), since)
+        return Restored(Held(cache, pickles.loads(known, (store, plan, cache, index))), since)
 
-    def _write(self, plan: Plan, header: _Header, cache: FactCache) -> bool:
+    def _write(self, plan: Plan, header: _Header, known: bytes, cache: FactCache) -> bool:
         """It is not synced: a copy that a power cut leaves in part fails its checksum."""
         line, name = msgspec.json.encode(header) + b"\n", f"{_name(plan.id)}-{header.removals}"
         try:
-            with self._new_file(name, sum(map(len, cache.dump()))) as file:
-                file.writelines([hashlib.sha256(line).hexdigest().encode(), b"\n", line])
+            with self._new_file(name, len(known) + sum(map(len, cache.dump()))) as file:
+                file.writelines([hashlib.sha256(line).hexdigest().encode(), b"\n", line, known])
                 file.writelines(cache.dump())
         except OSError as error:
             if not self._is_failing:
@@ -265,7 +268,7 @@ def _duplicates(store: Store) -> set[int]:
     return {request for (request,) in store.rows(DUPLICATES)}
 
 
-def _checksum(stretches: Iterable[memoryview]) -> int:
+def _checksum(stretches: Iterable[bytes | memoryview]) -> int:
     checksum = 0
     for stretch in stretches:
         checksum = zlib.crc32(stretch, checksum)

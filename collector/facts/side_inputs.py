@@ -15,8 +15,7 @@ CLOCK_SKEW_SECONDS = 60
 """An arrival that is further ahead is from a clock that had jumped, and shows nothing."""
 
 _MARKS = f"""
-SELECT sumIf(written, rule = '{DUPLICATE_TICKET}'), sumIf(written, rule != '{DUPLICATE_TICKET}')
-FROM findings WHERE rule IN {(DUPLICATE_TICKET, UNCHECKED, MATCHED)}"""
+sumIf(written, rule = '{DUPLICATE_TICKET}'), sumIf(written, rule IN {(UNCHECKED, MATCHED)})"""
 
 
 class SideInputs:
@@ -48,7 +47,7 @@ class SideInputs:
             self._feed = coverage.read_feed(store, *bounds)
         if is_new or changes.may_affect("refusal") or (self._by_request and changes.spans):
             self.refused_lines = self._refused(rollout, is_live=now is not None)
-        self.duplicates_mark, mark = store.rows(_MARKS)[0]
+        self.duplicates_mark, mark = store.totals("findings", _MARKS)
         if is_new or mark != self._unchecked_mark:
             self._unchecked = coverage.read_unchecked(store, rollout, is_live=now is not None)
         self._scope, self._unchecked_mark = scope, mark

@@ -38,6 +38,12 @@ class Changes:
     types: frozenset[str] | None = frozenset()
     """Those that the unseen rows may have. None if it could be any."""
 
+    @staticmethod
+    def whole(store: Store, since: int = 0) -> "Changes":
+        """Every row that arrived from then on."""
+        rows = store.value(f"SELECT count() FROM events WHERE arrived >= {since}")
+        return Changes(((since, 2**62),), rows, types=None) if rows else Changes()
+
     def may_affect(self, type_: str) -> bool:
         return self.types is None or type_ in self.types
 

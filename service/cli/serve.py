@@ -71,6 +71,7 @@ def serve(
     STOPLINE_TOKEN is the admin token. Without it, one is made in the data directory.
     """
     from stopline.service.alerting.channels import NotifySettings
+    from stopline.service.preload import STATSMODELS, preload
     from stopline.service.runtime.startup import tune_interpreter
     from stopline.service.web.server import Settings, open_server
 
@@ -90,6 +91,7 @@ def serve(
         look_seconds=look_seconds,
         otlp_document_key=otlp_document_key,
     )
+    preload(STATSMODELS)
     with open_server(settings) as server:
         # uvicorn raises the signal again after draining, which must not cut the clean-up short.
         for signal_number in (signal.SIGINT, signal.SIGTERM):

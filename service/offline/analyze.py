@@ -27,6 +27,7 @@ from stopline.collector.events.trials import Trial
 from stopline.collector.events.validate import admit, stamp_arrival
 from stopline.collector.facts.observer import Observer
 from stopline.collector.requests.chunks import STAMPED
+from stopline.collector.store.change_cursor import Changes
 from stopline.collector.store.client import Store
 from stopline.collector.store.migrate import migrate
 
@@ -146,6 +147,6 @@ def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgem
     scanner.sweep()
     seen = observer.observe(rollout, newest)
     findings = attribute(scanner.failures, rollout)
-    unlisted = UnlistedUses(store, plan, lambda: scanner.access).read()
+    unlisted = UnlistedUses(store, plan).read(scanner.access, Changes())
     verdict = settle(with_unlisted(assess(rollout, seen), unlisted), rollout, findings)
     return Judgement(verdict, rollout, seen, findings, observer.facts)

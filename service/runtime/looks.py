@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
@@ -16,7 +15,6 @@ from stopline.analysis.stats.facts import Facts
 from stopline.analysis.stats.observation import FeedHealth, Observation
 from stopline.analysis.text import duration
 from stopline.analysis.verdict import Verdict
-from stopline.collector.critical.unlisted import UnlistedUses
 from stopline.collector.facts.observer import Observer
 from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.store.client import Store, StoreError
@@ -34,7 +32,6 @@ OLDEST_TRUSTED_LOOK_SECONDS = 120
 @dataclass
 class _Watch:
     observer: Observer
-    unlisted: UnlistedUses
     lock: threading.Lock = field(default_factory=threading.Lock)
     look: Verdict | None = None
     seen: Observation | None = None
@@ -153,6 +150,8 @@ class Monitor:
                 cause = "the store cannot be read" if isinstance(error, StoreError) else "it failed"
                 watch.problem = f"there is no new look, because {cause}; see the service's log"
                 raise
+            if not sweep_first:  # nobody waits for a background look, and it has acted by now
+                watch.observer.save_if_due()
 
     def _watch_winner(self, rollout: Rollout, frozen: Verdict, *, fresh: bool) -> None:
         name, winners = rollout.plan.id, self._winners
@@ -165,21 +164,16 @@ class Monitor:
         winners[name].look(fresh=fresh)
 
     def _new_watch(self, rollout: Rollout) -> _Watch:
-        store, plan = self._store, rollout.plan
-        return _Watch(
-            Observer(store, plan, self._saved),
-            UnlistedUses(store, plan, lambda: self._pipeline.access),
-        )
+        plan, pipeline = rollout.plan, self._pipeline
+        return _Watch(Observer(self._store, plan, self._saved, lambda: pipeline.access))
 
     def _assess_and_act(self, experiment: str, watch: _Watch) -> str | None:
         rollout, now = self._rollouts[experiment], self._clock()
         is_rechecking = self._pipeline.is_rechecking  # before the findings are read
-        with ThreadPoolExecutor(1, "unlisted") as beside:  # each mostly waits for the engine
-            unlisted = beside.submit(watch.unlisted.read)
-            seen = watch.observer.observe(rollout, now, self._health)
+        seen = watch.observer.observe(rollout, now, self._health)
         permissions = seen.permissions._replace(rechecking=is_rechecking)
         watch.seen = replace(seen, permissions=permissions)
-        look = with_unlisted(assess(rollout, watch.seen), unlisted.result())
+        look = with_unlisted(assess(rollout, watch.seen), watch.observer.unlisted)
         if reused := list(salt_notes(rollout, self._rollouts.all.values())):
             look = look.model_copy(update={"warnings": [*reused, *look.warnings]})
         action = auto_actions.on_look(rollout, look)

@@ -21,7 +21,7 @@ from stopline.collector.facts.observer import Observer
 from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.requests import chunks
 from stopline.collector.store.client import StoreError
-from tests.support.events import T0, access, event, lines, plan, request, row, ticket, traffic
+from tests.support.events import T0, access, acl, event, lines, plan, request, row, ticket, traffic
 from tests.support.stores import discard
 
 TABLES = """
@@ -52,7 +52,8 @@ FAR_FUTURE = T0 + 10_000
 
 def some_events(random):
     """A small world in which versions conflict, units cross arms and outcomes come late."""
-    events = [access("d0", False, T0 + random.randrange(600))]
+    events = [access("d0", False, T0 + random.randrange(600)), acl("d1", "everyone")]
+    events += [acl("*", "everyone", time=T0 + random.randrange(-50, 100)) for _ in range(3)]
     for _ in range(60):
         name, time = f"r{random.randrange(45)}", T0 + random.randrange(400)
         user, later = random.randrange(14), time + random.randrange(150)
@@ -79,13 +80,15 @@ def some_events(random):
 
 class Looker:
     def __init__(self, store, its_plan=PLAN, directory=None):
-        self.observer = Observer(store, its_plan, SavedFacts(store, directory))
-        self.scanner = Scanner(store, lambda: T0)
+        self.scanner, saved = Scanner(store, lambda: T0), SavedFacts(store, directory)
+        self.observer = Observer(store, its_plan, saved, lambda: self.scanner.access)
 
     def look(self, rollout, now):
         self.scanner.sweep()
         look = assess(rollout, self.observer.observe(rollout, now))
-        return settle(look, rollout, attribute(self.scanner.failures, rollout)).model_dump()
+        self.observer.save_if_due()
+        verdict = settle(look, rollout, attribute(self.scanner.failures, rollout))
+        return verdict.model_dump() | {"unlisted": self.observer.unlisted}
 
 
 def insert(store, events, arrived):

@@ -8,18 +8,26 @@ from unittest.mock import DEFAULT, Mock
 
 import pytest
 
+from stopline.analysis.permissions.index import AccessIndex
 from stopline.analysis.rollout import Rollout
+from stopline.analysis.verdict import Unlisted
 from stopline.collector.deletion.delete import removal
-from stopline.collector.facts import query, saved
+from stopline.collector.facts import pickles, query, saved
+from stopline.collector.facts.running_summary import RunningSummary
 from stopline.collector.facts.saved import SavedFacts
+from stopline.collector.store.change_cursor import Changes
 from stopline.collector.store.client import StoreError
+from stopline.service.journal import Journal
 from stopline.service.runtime.service import Service
 from tests.collector.facts.test_observer import FAR_FUTURE, Looker, approximately, insert
-from tests.support.events import T0, event, lines, plan, plan_text, request, ticket, watching
+from tests.support.events import T0, acl, event, lines, plan, plan_text, request, ticket, watching
 
 PLAN = plan(watching("reask", "ticket"))
 ROLLOUT = Rollout(PLAN, (T0,))
-OLD = [request(f"old{n}", f"u{max(n, 1)}", versions={"model": "a"}) for n in range(6)]
+OLD = [
+    request(f"old{n}", f"u{max(n, 1)}", versions={"model": "a"}, context=[f"d{n % 2}"])
+    for n in range(6)
+]
 RECENT = [request(f"new{n}", f"u{n}", "control", versions={"model": "b"}) for n in range(4)]
 TICKETS = [ticket("old0", "t0"), ticket("old1", "t1", time=T0 + 5)]  # the second is a duplicate
 
@@ -31,10 +39,14 @@ def _saved_at_every_change(monkeypatch):
     monkeypatch.setattr(saved, "_LEFT_FREE_BYTES", 0)
 
 
+def loaded(store, directory, its_plan=PLAN):
+    return SavedFacts(store, directory).load(its_plan, AccessIndex())
+
+
 @pytest.fixture
 def restart(store, tmp_path, monkeypatch):
     """Saves a copy. A call takes a first look, checks it, and gives how many requests it folded."""
-    insert(store, OLD + TICKETS, T0)
+    insert(store, [*OLD, *TICKETS, acl("*", "everyone")], T0)
     insert(store, RECENT, T0 + 1_000)
     looker = Looker(store, PLAN, tmp_path)
     for _ in range(2):
@@ -65,20 +77,44 @@ def test_a_restart_folds_only_what_came_since_and_what_rests_on_a_finding(restar
     assert restart() == 4 + len(RECENT)
 
 
+def test_a_restart_sums_and_counts_only_what_came_since(restart, store, monkeypatch):
+    insert(store, [request("newer", context=["d1", "d2"])], T0 + 1_001)
+    afresh, later = Looker(store, PLAN), FAR_FUTURE + 60
+    expected = afresh.look(ROLLOUT, later)
+    monkeypatch.setattr(RunningSummary, "_afresh", None)
+    monkeypatch.setattr(Changes, "whole", whole := Mock(wraps=Changes.whole))
+    verdict = Looker(store, PLAN, restart.file.parent).look(ROLLOUT, later)
+    assert verdict == approximately(expected)
+    assert verdict["unlisted"] == {"candidate": Unlisted(requests=7, documents=["d1", "d0", "d2"])}
+    whole.assert_called_once_with(store, round((T0 + 1_000) * 1e6) + 1)
+
+
+def test_other_steps_and_a_document_listed_meanwhile_are_taken_in(restart, store):
+    insert(store, [acl("d0", "everyone")], T0 + 1_001)
+    assert restart(Rollout(PLAN, (T0 - 1,))) == 1
+
+
+@pytest.mark.parametrize("named", [print, Journal, saved._delete])
+def test_a_copy_can_call_nothing_but_what_sums_are_made_of(named):
+    with pytest.raises(ValueError, match="no part of any sums"):
+        pickles.loads(pickles.dumps(named), ())
+
+
 def test_a_finding_that_was_withdrawn_meanwhile_counts_no_more(restart, store):
     insert(store, [ticket("old1", "t1", time=T0)], T0 + 1_001)  # now `old0` has the duplicate
     assert restart() == 2
 
 
 def test_damage_anywhere_in_the_file_is_noticed(restart, store):
-    whole, copies = restart.file.read_bytes(), SavedFacts(store, restart.file.parent)
-    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in (3, 200, -40)]
+    whole = restart.file.read_bytes()
+    places = 3, 200, whole.index(b"RunningSummary"), -40
+    flipped = [whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :] for at in places]
     for damaged in (b"", whole[:100], whole[:-1], *flipped):
         restart.file.write_bytes(damaged)
-        assert copies.load(PLAN) is None
+        assert loaded(store, restart.file.parent) is None
         assert not restart.file.exists()
     restart.file.write_bytes(whole)
-    assert len(copies.load(PLAN).held.cache) == 10
+    assert len(loaded(store, restart.file.parent).held.cache) == 10
 
 
 def delete(store, table, condition):
@@ -119,7 +155,7 @@ def delete_on_another_replica(store):
 )
 def test_a_copy_is_deleted_if_the_store_is_not_what_it_was(restart, store, change):
     change(store)
-    assert SavedFacts(store, restart.file.parent).load(PLAN) is None
+    assert loaded(store, restart.file.parent) is None
     assert not restart.file.exists()
 
 
@@ -135,11 +171,10 @@ def test_events_that_land_while_a_copy_is_made_are_not_taken_for_seen(restart, s
     looker, contents = Looker(store, PLAN, restart.file.parent), saved._contents
     insert(store, [request("newer")], T0 + 1_010)
     looker.look(ROLLOUT, FAR_FUTURE)
-    late = iter([[], [event("reask", "old4")]])
+    late = iter([event("reask", "old4")])
 
     def after_an_insert(*arguments):
-        if events := next(late):
-            insert(store, events, T0 + 1_005)
+        insert(store, [next(late)], T0 + 1_005)
         return contents(*arguments)
 
     with monkeypatch.context() as patch:
@@ -178,7 +213,7 @@ def test_no_copy_outlasts_an_erasure_another_replica_s_deletion_or_its_experimen
         service.deletions.erase("u2", "test")
         assert not list(tmp_path.iterdir())
         second = copied()
-        assert len(SavedFacts(store, tmp_path).load(plan()).held.cache) == len(OLD) - 1
+        assert len(loaded(store, tmp_path, plan()).held.cache) == len(OLD) - 1
         delete_on_another_replica(store)
         service.monitor.begin_looks()
         assert not second.exists()
@@ -213,7 +248,7 @@ def test_a_stamp_that_a_trace_took_back_meanwhile_counts_no_more(restart, store)
     looker = Looker(store, PLAN, restart.file.parent)
     for _ in range(2):
         looker.look(ROLLOUT, FAR_FUTURE)
-    assert len(SavedFacts(store, restart.file.parent).load(PLAN).held.cache) == 11
+    assert len(loaded(store, restart.file.parent).held.cache) == 11
     traced(2, {}, T0 + 1_002)
     assert restart() == 2
 
