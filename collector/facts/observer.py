@@ -182,9 +182,10 @@ class Observer:
             return None
         (cache, known), since = restored
         unseen = Changes.whole(self._store, since)
-        self._cache, (derived, self._unlisted, *read) = cache, cast(_Known, known)
-        self._derived, self._covariate = derived, derived.summary.frame.covariate
-        self._reader = FactReader(self._store, self._plan, *read)
+        derived, self._unlisted, version_sets, last_arrived = cast(_Known, known)
+        self._cache, self._derived = cache, derived
+        self._covariate = derived.summary.frame.covariate
+        self._reader = FactReader(self._store, self._plan, version_sets, last_arrived)
         # Any duplicate ticket may have been withdrawn since, and the events since may be very many.
         self._duplicates_mark, self._unsaved_events, self._is_quiet = 0, 0, False
         return unseen

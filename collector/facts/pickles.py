@@ -11,7 +11,7 @@ from stopline.analysis.plan.model import Plan
 from stopline.collector.facts.cache import FactCache
 from stopline.collector.store.client import Store
 
-_SHARED = Store, Plan, FactCache, AccessIndex
+_SHARED: tuple[type, ...] = Store, Plan, FactCache, AccessIndex
 """These are left out, and the reader gives its own."""
 
 # A pickle can call whatever it names, so it may name only what the sums are made of.
@@ -32,14 +32,14 @@ def _shared_kind(kind: type) -> str | None:
 
 
 class _Pickler(pickle.Pickler):
-    def persistent_id(self, value: object) -> str | None:
-        return _shared_kind(type(value))
+    def persistent_id(self, value: Any) -> str | None:
+        return _shared_kind(value.__class__)
 
 
 class _Unpickler(pickle.Unpickler):
-    def __init__(self, data: bytes, shared: Iterable[object]) -> None:
+    def __init__(self, data: bytes, shared: Iterable[Any]) -> None:
         super().__init__(io.BytesIO(data))
-        self._shared = {_shared_kind(type(each)): each for each in shared}
+        self._shared = {_shared_kind(each.__class__): each for each in shared}
 
     def persistent_load(self, name: str) -> object:
         return self._shared[name]
