@@ -225,7 +225,7 @@ def _doubts(spans: Sequence[Span], fields: dict[str, Any]) -> dict[str, str]:
     if "user" not in fields:
         found["user"] = f"the trace names no user; set `user.id` or `{OWN}user` on any span"
     if len(spans) > MOST_SPANS:
-        found["context"] = f"the trace has over {MOST_SPANS:,} steps; {_ONE_TRACE_EACH}"
+        found["context"] = f"the trace has over {MOST_SPANS:,} spans; {_ONE_TRACE_EACH}"
     elif any(name in fields for name in _USED) and any(s.may_hide_documents for s in spans):
         found["context"] = (
             "a span lost attributes, so its documents are not all known; raise "

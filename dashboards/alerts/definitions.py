@@ -113,8 +113,9 @@ DATA_LOST = Alert(
     "StoplineStoreDataLost",
     f"max({m.STORE_LOSSES}) > 0",
     "The store has lost data that it had acknowledged",
-    "A critical failure or a permission may have been among it (losses: {value}). Candidates are "
-    "still served, and every verdict holds until an operator accepts the loss.",
+    "A critical failure or a permission may have been among it (losses: {value}). Every verdict "
+    "holds until an operator accepts the loss. Candidates are still served, unless the log "
+    "is what was damaged.",
 )
 
 TRIAL_FAILED = Alert(

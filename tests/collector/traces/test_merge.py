@@ -240,7 +240,7 @@ def test_each_call_is_counted_once_and_a_sum_with_a_gap_is_unknown(calls, tokens
         ([root({"stopline.context": ["a"]}, droppedAttributesCount=1)], "lost attributes"),
         ([root({"stopline.cited": ["a"]}), span(2, droppedAttributesCount=1)], "lost attributes"),
         ([root({"stopline.context": "a, b"})], "stopline.context is not valid"),
-        ([root(), *(call(n) for n in range(2, merge.MOST_SPANS + 2))], "over 2,000 steps"),
+        ([root(), *(call(n) for n in range(2, merge.MOST_SPANS + 2))], "over 2,000 spans"),
     ],
 )
 def test_what_cannot_be_known_is_refused(spans, said):

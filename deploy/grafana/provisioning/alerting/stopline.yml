@@ -479,7 +479,8 @@ groups:
     annotations:
       summary: The store has lost data that it had acknowledged
       description: 'A critical failure or a permission may have been among it (losses: {{ $values.A.Value
-        }}). Candidates are still served, and every verdict holds until an operator accepts the loss.'
+        }}). Every verdict holds until an operator accepts the loss. Candidates are still served,
+        unless the log is what was damaged.'
       console_url: http://127.0.0.1:8470/console
       runbook_url: docs/runbook.md#stoplinestoredatalost
   - uid: stopline-down
