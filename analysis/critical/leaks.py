@@ -142,7 +142,12 @@ def _unchecked(
     if blank.stamps or (
         cause not in ("uncovered", UNANSWERED) and all("arms" in v.unread for v in versions)
     ):
-        about = replace(
-            blank, rule=UNCHECKED, subject=document, report=cause, request_seen=is_counted
+        yield replace(
+            blank,
+            rule=UNCHECKED,
+            subject=document,
+            report=cause,
+            request_seen=is_counted,
+            time=version.time,
+            recorded_at=min(v.arrived for v in versions),
         )
-        yield replace(about, time=version.time, recorded_at=min(v.arrived for v in versions))

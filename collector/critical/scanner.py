@@ -252,5 +252,5 @@ class Scanner:
         return [
             replace(f, found_at=now + ROOT_SECONDS * case.awaits_root) if f.is_derived_leak else f
             for case, *_ in chunk
-            for f in rules.failures_of(case, self.access)
+            for f in rules.failures_of(self.screen.thinned(case), self.access)
         ]

@@ -9,6 +9,7 @@ import math
 import re
 from collections import Counter
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,7 +18,14 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from stopline.analysis.critical.blind_spots import SURELY_MATCHED
-from stopline.analysis.critical.failure import MATCHED, PERMISSION, UNCHECKED, Failure
+from stopline.analysis.critical.failure import (
+    MATCHED,
+    PERMISSION,
+    UNCHECKED,
+    Case,
+    Failure,
+    Version,
+)
 from stopline.analysis.permissions import plain
 from stopline.analysis.permissions.ids import ANY_DOCUMENT
 from stopline.analysis.permissions.index import ANYONE, AccessIndex, Changed
@@ -47,6 +55,7 @@ class Screen:
         self._listed: dict[str, float] = {}
         self._plain: dict[str, plain.Lists] = {}
         self._plain_lists = self._cached(self._plain, index.plain_lists)
+        self._open_from = self._cached(self._open_since, self._opens_at)
         self._matches: Counter[tuple[str, str] | None] = Counter()
         self.matches: list[Failure] = []
         """Signs that ids are spelled alike, for the caller to store."""
@@ -80,6 +89,19 @@ class Screen:
             self.rechecked += len(affected)
             yield from self._flagged(affected)
 
+    def thinned(self, case: Case) -> Case:
+        """Every refused line goes on to the rules, but not with the documents that were open."""
+
+        def thin(version: Version) -> Version:
+            if not version.refused or "time" in version.unread:
+                return version
+            rest = (id_ for id_ in version.documents if version.time < self._open_from(id_))
+            return version._replace(documents=tuple(rest))
+
+        if not any(version.refused for version in case.versions):
+            return case
+        return replace(case, versions=list(map(thin, case.versions)))
+
     def _tables(self, condition: str, events: int, has_finding: str) -> Iterator[pa.Table]:
         requests = f"type = 'request' AND {condition}"
         for chunk in chunks.cut(self._store, requests, events) if events else ():
@@ -95,9 +117,7 @@ class Screen:
         yield []
         if not len(table):
             return
-        open_since = _by_row(
-            table, self._cached(self._open_since, self._opens_at), np.maximum, -math.inf
-        )
+        open_since = _by_row(table, self._open_from, np.maximum, -math.inf)
         flagged = table["flagged"].to_numpy(zero_copy_only=False)
         table = table.filter(flagged | (table["seconds"].to_numpy() < open_since))
         for first in range(0, len(table), _ROWS_AT_ONCE):

@@ -40,6 +40,10 @@ FAILURES = {
         ],
     ),
     "a leak in a refused line": ("permission", [LEAK[0], request("bad", context=["doc"], cost=-1)]),
+    "a leak in a refused line, of a document that was opened later": (
+        "permission",
+        [LEAK[0], access("doc", True, T0 + 5), request("bad", context=["doc"], cost=-1)],
+    ),
     "a second ticket for one key": (
         "duplicate_ticket",
         [request("ok"), ticket("ok", "t1"), request("bad"), ticket("bad", "t2", time=T0 + 2)],
