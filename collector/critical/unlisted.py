@@ -80,7 +80,8 @@ class UnlistedUses:
     def read(self, index: AccessIndex, changes: Changes) -> dict[str, Unlisted]:
         """By candidate. `changes` has all the events since the last reading, if there was one."""
         since, listed = index.has_default_since, index.listed
-        # An index is made anew after each deletion.
+        # An index is made anew after each deletion. A saved copy is given the present one, and
+        # then only the number listed can show a change.
         is_current = self._basis == (index, since) and not self._is_outdated(index, listed)
         if not is_current:
             self._basis, self._tallies = None, {}

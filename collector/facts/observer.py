@@ -23,7 +23,7 @@ from stopline.collector.facts.every_request import read_all
 from stopline.collector.facts.examples import ExampleFinder
 from stopline.collector.facts.query import FactReader
 from stopline.collector.facts.running_summary import RunningSummary
-from stopline.collector.facts.saved import DUPLICATES, Held, SavedFacts, Stock
+from stopline.collector.facts.saved import DUPLICATES, Held, Restored, SavedFacts, Stock
 from stopline.collector.facts.side_inputs import CLOCK_SKEW_SECONDS, SideInputs
 from stopline.collector.facts.split_sessions import SplitSessions
 from stopline.collector.requests import chunks
@@ -31,7 +31,7 @@ from stopline.collector.requests.unit_history import load_history
 from stopline.collector.store.change_cursor import Changes, Cursor
 from stopline.collector.store.client import Store
 
-_MOST_LISTED = 5_000  # the fold's SQL names them twice
+_MOST_LISTED = 4_000  # the fold's SQL names them twice, and the engine takes 256 KiB
 _QUIET_SHARE = 0.05
 
 
@@ -108,18 +108,20 @@ class Observer:
         health: Callable[[float | None], FeedHealth] | None = None,
     ) -> Observation:
         """`health` turns the last arrival into the feed's health; files have none."""
-        side, index = self._side_inputs, self._access()
-        # Both threads mostly wait for the engine.
-        with self._cursor.advance() as changes, ThreadPoolExecutor(1, "unlisted") as beside:
+        side = self._side_inputs
+        with self._cursor.advance() as changes:
             side.refresh(changes, rollout, as_of if health else None)
-            if changes.removed:  # an erased user's history goes too
-                self._covariate, self._unlisted = None, UnlistedUses(self._store, self._plan)
-            if changes.removed or changes.everything:
-                self._cache = self._derived = None
-            unseen = (self._cache is None and self._restore(index)) or changes
-            unlisted = beside.submit(self._unlisted.read, index, unseen)
-            derived, examples = self._catch_up(unseen, rollout, as_of)
-            self.unlisted = unlisted.result()
+            if changes.removed:
+                self._forget()
+            is_first = self._cache is None
+            try:
+                derived, examples = self._catch_up(changes, rollout, as_of)
+            except Exception as error:
+                # The cursor would not give again what a copy lacks, and a full disk may leave the
+                # cache half written.
+                if is_first or isinstance(error, OSError | MemoryError):
+                    self._forget()
+                raise
         self._derived, self._duplicates_mark = derived, side.duplicates_mark
         return Observation(
             as_of=as_of,
@@ -134,28 +136,37 @@ class Observer:
             feed=health(self._heard(rollout, as_of)) if health else None,
         )
 
+    def _forget(self) -> None:
+        self._cache = self._derived = self._covariate = None  # an erased user's history goes too
+        self._unlisted = UnlistedUses(self._store, self._plan)
+
     def _catch_up(
-        self, unseen: Changes, rollout: Rollout, as_of: float
+        self, changes: Changes, rollout: Rollout, as_of: float
     ) -> tuple[_Derived, Examples]:
+        store, index = self._store, self._access()
+        if self._cache is None and (restored := self._saved.load(self._plan, index)):
+            changes = self._take_up(restored)
         now = as_of if rollout.log else None
-        self._covariate = self._covariate or load_history(self._store, rollout, now)
-        frame = Frame(rollout.step_starts, {}, self._covariate)
+        self._covariate = self._covariate or load_history(store, rollout, now)
+        with ThreadPoolExecutor(1, "unlisted") as beside:  # each mostly waits for the engine
+            unlisted = beside.submit(self._unlisted.read, index, changes)
+            found = self._sum(changes, Frame(rollout.step_starts, {}, self._covariate), as_of)
+        self.unlisted = unlisted.result()
+        return found
+
+    def _sum(self, changes: Changes, frame: Frame, as_of: float) -> tuple[_Derived, Examples]:
         derived, changed = self._derived, None
-        try:
-            if self._cache is None:
-                self._cache = self._rebuild()
-            else:
-                changed = self._refresh(self._cache, unseen)
-            self._derived = None  # should anything fail from here on
-            if derived and changed:
-                derived.summary.update(*changed, frame, as_of)
-                derived.sessions.update(*changed)
-            else:
-                changed, derived = None, self._derive(self._cache, frame, as_of)
-        except (OSError, MemoryError):  # the cache may be half written
-            self._cache = self._derived = None
-            raise
-        return derived, derived.examples.find(derived.summary.sums, changed and changed[1])
+        if self._cache is None:
+            self._cache = self._rebuild()
+        else:
+            changed = self._refresh(self._cache, changes)
+        self._derived = None  # until the look has succeeded
+        if derived and changed:
+            derived.summary.update(*changed, frame, as_of)
+            derived.sessions.update(*changed)
+            return derived, derived.examples.find(derived.summary.sums, changed[1])
+        derived = self._derive(self._cache, frame, as_of)
+        return derived, derived.examples.find(derived.summary.sums, None)
 
     def _derive(self, cache: FactCache, frame: Frame, as_of: float) -> _Derived:
         summary = RunningSummary(self._plan, cache, frame, as_of)
@@ -176,19 +187,16 @@ class Observer:
         sql = f"SELECT max(arrived) FROM events WHERE {events} AND arrived <= {round(latest * 1e6)}"
         return float(self._store.value(sql, experiment=self._plan.id) / 1e6)
 
-    def _restore(self, index: AccessIndex) -> Changes | None:
-        """Takes up a saved copy, if there is one, and gives the events that it has not had."""
-        if not (restored := self._saved.load(self._plan, index)):
-            return None
+    def _take_up(self, restored: Restored) -> Changes:
+        """Gives the events that the copy has not had."""
         (cache, known), since = restored
-        unseen = Changes.whole(self._store, since)
         derived, self._unlisted, version_sets, last_arrived = cast(_Known, known)
         self._cache, self._derived = cache, derived
         self._covariate = derived.summary.frame.covariate
         self._reader = FactReader(self._store, self._plan, version_sets, last_arrived)
         # Any duplicate ticket may have been withdrawn since, and the events since may be very many.
         self._duplicates_mark, self._unsaved_events, self._is_quiet = 0, 0, False
-        return unseen
+        return Changes.whole(self._store, since)
 
     def _rebuild(self) -> FactCache:
         self._unsaved_events = math.inf

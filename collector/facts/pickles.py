@@ -59,8 +59,8 @@ def dumps(value: object) -> bytes:
 
 
 def loads(data: bytes, shared: Iterable[object]) -> object:
-    """Raises ValueError."""
+    """Raises UnpicklingError."""
     try:
         return _Unpickler(data, shared).load()
     except Exception as error:  # a pickle that is not what it should be can raise anything
-        raise ValueError(f"the sums cannot be read: {error}") from error
+        raise pickle.UnpicklingError(f"the sums cannot be read: {error}") from error

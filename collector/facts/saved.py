@@ -17,6 +17,7 @@ from functools import partial
 from io import BufferedReader
 from itertools import chain
 from pathlib import Path
+from pickle import PicklingError, UnpicklingError
 from typing import BinaryIO, NamedTuple, cast
 
 import msgspec
@@ -107,8 +108,9 @@ class SavedFacts:
             try:
                 with path.open("rb") as file:
                     return self._read(plan, index, file)
-            except (OSError, ValueError) as error:
-                logger.info("%s: its saved facts are not used: %s", plan.id, error)
+            except (OSError, ValueError, UnpicklingError) as error:
+                level = logging.WARNING if isinstance(error, UnpicklingError) else logging.INFO
+                logger.log(level, "%s: its saved facts are not used: %s", plan.id, error)
                 _delete(path)
             except StoreError as error:
                 logger.info("%s: its saved facts cannot be checked: %s", plan.id, error)
@@ -138,10 +140,10 @@ class SavedFacts:
 
     @contextmanager
     def _putting_off_on_error(self, plan: Plan) -> Iterator[None]:
-        """A copy takes a scan of every event, which can fail where a look's own queries work."""
+        """A copy takes memory and a scan of every event, so it can fail where a look works."""
         try:
             yield
-        except StoreError as error:
+        except (StoreError, MemoryError, PicklingError) as error:
             logger.warning("%s: cannot save its facts for a quick restart: %s", plan.id, error)
             self._rest_until[plan.id] = time.monotonic() + _REST_AFTER_ERROR_SECONDS
 

@@ -1,7 +1,8 @@
 """The SQL that folds all the events about a request into one row.
 
 Every aggregate here gives the same answer for its rows in any order and any number of times.
-That is all the deduplication there is, and it does not depend on merges.
+They choose one version of the request, whose row is joined on. That is all the deduplication there
+is, and it does not depend on merges.
 """
 
 from typing import get_args

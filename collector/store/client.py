@@ -50,6 +50,8 @@ _EMBEDDED_SETTINGS = {
     "output_format_arrow_compression_method": "none",  # the result never leaves the process
     "input_format_parallel_parsing": 0,  # it costs a fifth more CPU, and inserts overlap anyway
 }
+# Without it, a fold that a request's new version overtakes leaves that request out, for one look.
+_ONE_SNAPSHOT = {"enable_shared_storage_snapshot_in_query": 1}
 # An idle replica asks 20 times a second, which by default fills the server's own log tables by
 # most of a gigabyte a day. With these, only a query that fails is logged.
 _QUIET_SETTINGS = {
@@ -270,6 +272,9 @@ def _server_settings(address: Address) -> dict[str, object]:
         "async_insert": 0,
         # A cached answer would hide a halt, or the row that has won a slot.
         "use_query_cache": 0,
+        # The fold would count a resent request twice, or not find its own subquery.
+        "any_join_distinct_right_table_keys": 0,
+        "enable_global_with_statement": 1,
         # A sign of life, so that only a server that hangs runs into the timeout.
         "http_headers_progress_interval_ms": address.timeout_seconds * 1_000 // 3,
     }
@@ -313,7 +318,7 @@ def _connect_or_create(address: Address) -> Client:
             query_retries=0,
             autogenerate_session_id=False,
         )
-        for name, value in (_QUIET_SETTINGS | _UNCOMPILED).items():
+        for name, value in (_QUIET_SETTINGS | _UNCOMPILED | _ONE_SNAPSHOT).items():
             # The server's owner may have fixed one, for an audit, and an older server may lack it.
             if (setting := client.server_settings.get(name)) and not setting.readonly:
                 client.set_client_setting(name, value)

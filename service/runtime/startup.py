@@ -71,7 +71,7 @@ def embedded_store(data: Path) -> Iterator[Store]:
 
 
 def tune_interpreter() -> None:
-    """For a process that does nothing but serve, once it has imported everything."""
+    """For a process that does nothing but serve, once it has started."""
     gc.freeze()  # a full collection would walk every library's objects while a halt waits
     gc.set_threshold(50_000)  # a poll of Kafka makes thousands of objects that die together
     sys.setswitchinterval(0.001)  # a halt or an insert must not wait long behind a batch

@@ -3,6 +3,7 @@
 import json
 import shutil
 from contextlib import closing
+from pickle import UnpicklingError
 from types import SimpleNamespace
 from unittest.mock import DEFAULT, Mock
 
@@ -11,8 +12,10 @@ import pytest
 from stopline.analysis.permissions.index import AccessIndex
 from stopline.analysis.rollout import Rollout
 from stopline.analysis.verdict import Unlisted
+from stopline.collector.critical.unlisted import UnlistedUses
 from stopline.collector.deletion.delete import removal
 from stopline.collector.facts import pickles, query, saved
+from stopline.collector.facts.cache import FactCache
 from stopline.collector.facts.running_summary import RunningSummary
 from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.store.change_cursor import Changes
@@ -96,8 +99,26 @@ def test_other_steps_and_a_document_listed_meanwhile_are_taken_in(restart, store
 
 @pytest.mark.parametrize("named", [print, Journal, saved._delete])
 def test_a_copy_can_call_nothing_but_what_sums_are_made_of(named):
-    with pytest.raises(ValueError, match="no part of any sums"):
+    with pytest.raises(UnpicklingError, match="no part of any sums"):
         pickles.loads(pickles.dumps(named), ())
+
+
+@pytest.mark.parametrize("failing", [(query, "_ask"), (UnlistedUses, "_count")])
+def test_a_look_that_fails_after_taking_up_a_copy_loses_nothing(
+    restart, store, monkeypatch, failing
+):
+    monkeypatch.setattr(SavedFacts, "is_due", lambda *_: False)
+    looker = Looker(store, PLAN, restart.file.parent)
+    insert(store, [request("seen", status="error", context=["d3"])], T0 + 1_001)
+    looker.look(ROLLOUT, FAR_FUTURE)
+    insert(store, [request("unseen")], T0 + 1_002)
+    for where, error in (((FactCache, "put"), OSError), (failing, StoreError)):
+        with monkeypatch.context() as patch:
+            patch.setattr(*where, Mock(side_effect=error))
+            with pytest.raises(error):
+                looker.look(ROLLOUT, FAR_FUTURE)
+    expected = Looker(store, PLAN).look(ROLLOUT, FAR_FUTURE)
+    assert looker.look(ROLLOUT, FAR_FUTURE) == approximately(expected)
 
 
 def test_a_finding_that_was_withdrawn_meanwhile_counts_no_more(restart, store):

@@ -11,7 +11,7 @@ from stopline.collector.store.client import Store, StoreError
 from stopline.collector.store.migrate import migrate
 from stopline.service.runtime.service import Service
 from tests.support.clickhouse_server import ClickHouseServer
-from tests.support.events import plan_text
+from tests.support.events import lines, plan_text, request
 from tests.support.prometheus import DEPLOY
 from tests.support.stores import migrated
 
@@ -26,6 +26,9 @@ PROFILES = {
         f"<query_cache_{what}_handling>ignore</query_cache_{what}_handling>"
         for what in ("system_table", "nondeterministic_function")
     ),
+    "old": "<compatibility>25.8</compatibility>"
+    "<any_join_distinct_right_table_keys>1</any_join_distinct_right_table_keys>"
+    "<enable_global_with_statement>0</enable_global_with_statement>",
     "audited": "<constraints><log_queries_min_type><const/></log_queries_min_type></constraints>",
 }
 
@@ -83,6 +86,15 @@ def test_a_profile_that_caches_answers_is_overruled(server_url):
     with closing(Store.server(signed_in(server_url, "cached"))) as store:
         assert store.value("SELECT getSetting('query_cache_system_table_handling')") == "ignore"
         assert not store.value("SELECT getSetting('use_query_cache')")
+
+
+def test_a_profile_with_other_rules_for_joins_counts_a_resent_request_once(server_url, clock):
+    with migrated(signed_in(server_url, "old")) as store, closing(Service(store, clock)) as service:
+        service.commands.start(plan_text(), "sam")
+        for _ in range(2):
+            service.ingest(lines([request("r", time=clock.now)]), "test")
+        assert service.monitor.look("exp").arms["candidate"].requests == 1
+        assert store.value("SELECT getSetting('enable_shared_storage_snapshot_in_query')")
 
 
 def test_of_a_replicas_queries_only_one_that_fails_is_logged(server_store, clock):
