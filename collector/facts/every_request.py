@@ -30,8 +30,9 @@ def read_all(store: Store, reader: FactReader, experiment: str, *, sealed: bool)
         yield reader.read(listed)
     requests = store.value("SELECT count() FROM events WHERE type = 'request'")
     # Without grouping, a query takes little memory but for its result.
-    for chunk in chunks.cut(store, "type = 'request'", requests // 2):
-        yield reader.read_single(f"{chunk.condition} AND request_hash NOT IN ({listed})")
+    parts = chunks.cut(store, "type = 'request'", requests)
+    singles = (f"{chunk.condition} AND request_hash NOT IN ({listed})" for chunk in parts)
+    yield from chunks.in_pairs(reader.read_single, singles)
 
 
 def _with_several_events(store: Store) -> list[int] | None:

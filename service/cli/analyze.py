@@ -60,9 +60,13 @@ def analyze(
     plan, plan_text = read_plan(plan_path)
     files = {path: EventFile(path, plan) for path in paths}
 
-    from stopline.service.offline.analyze import judge, load, scratch_store
+    from stopline.service.offline.scratch import scratch_store
+    from stopline.service.preload import STATSMODELS, preload
 
+    preload("stopline.service.offline.analyze", STATSMODELS)
     with scratch_store() as store:
+        from stopline.service.offline.analyze import judge, load
+
         accepted = 0
         for path, file in files.items():
             receipt = load(store, plan, path.name, with_progress(path.name, file))

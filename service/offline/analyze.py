@@ -1,13 +1,10 @@
 """Judges files with no server: the same intake, SQL and rules, in a store that is thrown away."""
 
-import tempfile
 import time
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing, contextmanager
 from itertools import groupby
-from pathlib import Path
 from typing import cast
 
 import pyarrow as pa
@@ -29,28 +26,9 @@ from stopline.collector.facts.observer import Observer
 from stopline.collector.requests.chunks import STAMPED
 from stopline.collector.store.change_cursor import Changes
 from stopline.collector.store.client import Store
-from stopline.collector.store.migrate import migrate
 
 _LINES_AT_ONCE = 2_000  # they then stay in the processor's cache
 _INSERT_BYTES = 16 << 20
-# It is written once and read in bulk, so merges, a file a column and a fine index only cost time.
-_WRITTEN_ONCE = """
-    parts_to_delay_insert = 0, parts_to_throw_insert = 100000, index_granularity = 8192,
-    min_bytes_for_wide_part = 1000000000, ratio_of_defaults_for_sparse_serialization = 1"""
-
-
-@contextmanager
-def scratch_store() -> Iterator[Store]:
-    with (
-        tempfile.TemporaryDirectory(prefix="stopline-") as directory,
-        closing(Store.embedded(Path(directory))) as store,
-    ):
-        migrate(store, durable=False)
-        store.execute(f"CREATE TABLE scratch AS events SETTINGS {_WRITTEN_ONCE}")
-        store.execute("DROP TABLE events")
-        store.execute("RENAME TABLE scratch TO events")
-        store.execute("SYSTEM STOP MERGES events")
-        yield store
 
 
 def load(store: Store, plan: Plan, source: str, pieces: Iterable[Piece]) -> Receipt:

@@ -24,6 +24,7 @@ from stopline.collector.gate.run_file import PLAN, RunLines, cases_in, request_l
 from stopline.collector.gate.run_results import read_run
 from stopline.collector.store.client import Store
 from stopline.service.offline import analyze
+from stopline.service.offline.scratch import scratch_store
 
 NewStore = Callable[[], AbstractContextManager[Store]]
 
@@ -32,7 +33,7 @@ def run_gate(
     cases_path: Path | None,
     run_paths: tuple[Path, Path],
     criteria: Criteria,
-    new_store: NewStore = analyze.scratch_store,
+    new_store: NewStore = scratch_store,
     picks: Sequence[str | None] = (None, None),
 ) -> GateVerdict:
     """`run_paths` and `picks` are the baseline's and the candidate's. Raises UserError."""

@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 from stopline.analysis.errors import UserError
 from stopline.analysis.verdict import Verdict
 from stopline.service.cli.main import app
-from stopline.service.offline import analyze
+from stopline.service.offline import scratch
 from tests.support.events import body, event, plan_text, request, row, rules
 from tests.support.stores import discard
 
@@ -47,7 +47,7 @@ def stopline(live, tmp_path, monkeypatch, new_store):
         yield (store := new_store())
         discard(store)
 
-    monkeypatch.setattr(analyze, "scratch_store", scratch_store)
+    monkeypatch.setattr(scratch, "scratch_store", scratch_store)
     monkeypatch.chdir(tmp_path)
     live.http.post("/v1/experiments", content=PLAN).raise_for_status()
     live.http.post("/v1/events", content=body(traffic())).raise_for_status()

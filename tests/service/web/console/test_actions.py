@@ -13,7 +13,7 @@ from stopline.collector.records.acknowledgements import Acknowledgement
 from stopline.collector.store.client import StoreError
 from stopline.dashboards.console import banners
 from stopline.service.cli.main import app
-from stopline.service.offline import analyze
+from stopline.service.offline import scratch
 from tests.support.alerting import violation
 from tests.support.console import confirm, fleet, give_token, log, press, sign_in, start
 from tests.support.events import T0, access, acl, body, event, plan_text, request, traffic
@@ -301,10 +301,10 @@ def test_every_suspect_request_can_be_had_live_and_from_files(plain, tmp_path, n
     plan, lines, out = (tmp_path / name for name in ("plan.toml", "events.jsonl", "out.csv"))
     plan.write_text(plan_text(permissions="access"))
     lines.write_bytes(body(events))
-    scratch = new_store()  # a process can have only one directory open
-    with patch.object(analyze, "scratch_store", lambda: nullcontext(scratch)):
+    store = new_store()  # a process can have only one directory open
+    with patch.object(scratch, "scratch_store", lambda: nullcontext(store)):
         CliRunner().invoke(app, ["analyze", str(plan), str(lines), "--suspects", str(out)])
-    discard(scratch)
+    discard(store)
     assert out.read_text("utf-8").splitlines() == rows
 
 
