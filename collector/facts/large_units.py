@@ -5,6 +5,7 @@ So their `UnitSums` are kept, and only the changed requests are taken out and pu
 unit's first requests in a step decide is not kept: if those change, it is redone like any other.
 """
 
+import threading
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +33,7 @@ from stopline.collector.facts.row_index import Rows
 LARGE_REQUESTS = 200
 
 _MOST_NEIGHBOURS = 500_000  # they are all in memory at once
+_KEEPING = threading.Lock()  # not one for each instance, since those are pickled
 _PLACE = ("unit", "time", "arm", "stratum")
 
 
@@ -55,14 +57,15 @@ class LargeUnits:
         self._sums: Condensed = {}
 
     def summarize(self, facts: Facts, as_of: float) -> Summary:
-        """Of whole units. The large ones among them are kept from now on."""
+        """Of whole units. The large ones among them are kept from now on. Threads may share it."""
         placed = Placed(self._plan, facts, self._frame, as_of)
         summary, is_large = placed.summary(), np.bincount(placed.layout.unit) >= LARGE_REQUESTS
         if is_large.any() and not self._plan.caps_users:  # kept sums cannot give `busy` weights
             if not is_large.all():
                 theirs = placed.facts[is_large[placed.layout.unit]]
                 placed = Placed(self._plan, theirs, self._frame, as_of)
-            self._keep(placed)
+            with _KEEPING:
+                self._keep(placed)
         return summary
 
     def update(

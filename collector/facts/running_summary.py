@@ -1,7 +1,7 @@
 """Keeps a summary in step with a cache of facts, by redoing only what has changed."""
 
 from dataclasses import replace
-from functools import reduce
+from functools import partial, reduce
 from itertools import chain, starmap
 
 import numpy as np
@@ -20,6 +20,7 @@ from stopline.analysis.stats.summary import (
 from stopline.analysis.stats.thresholds import freeze_thresholds, samples
 from stopline.collector.facts.cache import FactCache, Hashes, distinct, is_among
 from stopline.collector.facts.large_units import LargeUnits
+from stopline.collector.requests.chunks import in_pairs
 
 _FEW_FACTS = 10_000
 _MOST_CANCELLATION = 1e4
@@ -55,7 +56,8 @@ class RunningSummary:
 
     def _afresh(self) -> Summary:
         self._large = large = LargeUnits(self._plan, self.frame)
-        return reduce(combine, (large.summarize(p, self._as_of) for p in self._cache.by_units()))
+        summarize_part = partial(large.summarize, as_of=self._as_of)
+        return reduce(combine, in_pairs(summarize_part, self._cache.by_units()))
 
     def _capped(self) -> Summary:
         def summarize_units(units: Hashes) -> Summary:
