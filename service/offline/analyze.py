@@ -42,6 +42,7 @@ def load(store: Store, plan: Plan, source: str, pieces: Iterable[Piece]) -> Rece
             writing.append(pool.submit(_insert, store, rows, arrived))
         for write in writing:
             write.result()
+    pa.default_memory_pool().release_unused()  # some 100 MB, which the fold cannot reuse
     return receipt
 
 
