@@ -197,6 +197,12 @@ def test_rows_that_share_an_id_are_noted_if_they_differ(tmp_path):
     assert note.startswith("rows that differ share 2 request_ids, first on lines 5 and 6;")
 
 
+def test_long_ids_that_end_alike_are_no_repeats(tmp_path):
+    rows = [f"{start}{'문' * 30},u{line},control\n" for line, start in enumerate("abca", 2)]
+    (note,) = read(tmp_path, "request_id,user,arm\n" + "".join(rows)).notes
+    assert note.startswith("rows that differ share 1 request_id, first on lines 2 and 5;")
+
+
 def test_difficulty_that_the_plan_does_not_use_is_noted(tmp_path):
     unstratified = plan().model_copy(update={"strata": ()})
     notes = read_column(tmp_path, "difficulty", ["hard"], unstratified).notes
