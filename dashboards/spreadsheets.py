@@ -12,11 +12,10 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from stopline.analysis.critical.exposures import Exposure, Exposures
+from stopline.analysis.critical.exposures import Exposure, Exposures, Suspect
 from stopline.analysis.diagnosis.model import FailedRequest
 from stopline.analysis.diagnosis.review import CHECK, LONG_ID, WORD, ReviewSample, check_of, id_cell
 from stopline.analysis.text import printable
-from stopline.collector.critical.coverage import Suspect
 
 _FAILURE_COLUMNS = (
     *("request_id", "arm", "time", "difficulty", "status", "expected_status", "expected"),

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from datetime import datetime
 from functools import cache
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from stopline.analysis.critical.attribution import Claim, incidents
 from stopline.analysis.critical.failure import Key
@@ -43,6 +43,15 @@ class Exposures(Part):
     requests: int
     rows: list[Exposure]
     """Every one, the earliest first."""
+
+
+class Suspect(NamedTuple):
+    """A request that may have leaked."""
+
+    request_id: str
+    arm: str
+    cause: str
+    document: str
 
 
 def list_exposures(

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
 
+from stopline.analysis.critical.exposures import Suspect
 from stopline.analysis.critical.failure import MATCHED, UNANSWERED, UNCHECKED
 from stopline.analysis.critical.promoted import Checked
 from stopline.analysis.plan.metrics import ANSWERING
@@ -49,13 +49,6 @@ SELECT count(), sumMap(mapFromArrays(
     arrayMap(s -> 1, its)
 ))
 FROM findings FINAL WHERE rule = '{MATCHED}' AND standing"""
-
-
-class Suspect(NamedTuple):
-    request_id: str
-    arm: str
-    cause: str
-    document: str
 
 
 def read_feed(store: Store, since: int, latest: int) -> tuple[float | None, int]:

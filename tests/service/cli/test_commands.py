@@ -104,10 +104,9 @@ def test_the_command_line_starts_and_words_a_halt_without_the_heavy_parts():
     assert not {"numpy", "pydantic", "fastapi", "chdb", "kafka", "jinja2"} & set(loaded.split())
 
 
-def test_printing_a_verdict_or_the_experiments_needs_none_of_the_heavy_parts():
-    modules = (
-        f"stopline.dashboards.terminal.{name}" for name in ("verdict", "experiments", "render")
-    )
+def test_printing_a_verdict_a_list_or_a_csv_needs_none_of_the_heavy_parts():
+    printers = (f"terminal.{name}" for name in ("verdict", "experiments", "failures", "render"))
+    modules = (f"stopline.dashboards.{name}" for name in (*printers, "spreadsheets"))
     code = f"import sys, {', '.join(modules)}; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "rich" in loaded.split()
