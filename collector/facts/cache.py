@@ -18,6 +18,7 @@ Hashes = NDArray[np.uint64]
 
 _COLUMNS = [field.name for field in fields(Facts)]
 _ROWS_INDEXED_AT_ONCE = 1 << 20
+_MOST_PASSES = 12  # a part has rows on nearly every page, so each pass maps them all again
 
 _Key = Callable[[Callable[[str], NDArray[Any]]], Keys]
 """Of some rows, given a way to their columns."""
@@ -73,9 +74,10 @@ class FactCache:
             part_of[start] = part_of_units(window[column], parts)
             if skip_none:
                 part_of[start][window[column] == 0] = parts
-        for part in range(parts):
-            found = [window.compress(part_of[start] == part) for start, window in windows()]
-            yield _copied(np.concatenate(found))
+        for some in np.array_split(np.arange(parts, dtype=np.uint8), min(parts, _MOST_PASSES)):
+            found = [[its.compress(part_of[at] == part) for part in some] for at, its in windows()]
+            for pieces in zip(*found, strict=True):
+                yield _copied(np.concatenate(pieces))
 
     def of_units(self, units: Hashes) -> Rows:
         """Those that count."""

@@ -60,6 +60,7 @@ class FactReader:
             flat = table[name].combine_chunks().flatten().to_numpy()
             return np.array(flat, dtype=dtype).reshape(len(table), width)
 
+        ids = table["unit_id"].combine_chunks()
         newest = float(column("last_arrived", np.int64).max(initial=0)) / 1e6
         with self._noting:
             self.last_arrived = max(self.last_arrived, newest)
@@ -72,7 +73,7 @@ class FactReader:
             time=column("seconds", np.float64),
             arm=column("arm_index", np.int8),
             stratum=column("stratum_index", np.int8) % len(plan.stratum_names),  # -1 is the last
-            bucket=buckets(plan.seed, table["unit_id"].combine_chunks()),
+            bucket=buckets(plan.seed, ids) if plan.has_buckets else np.zeros(len(ids), np.int16),
             failed=column("failed", bool),
             cancelled=column("cancelled", bool),
             unfinished=column("unfinished", bool),

@@ -16,7 +16,6 @@ from stopline.analysis.errors import UserError
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Dismissal, Rollout
 from stopline.collector.critical.scanner import Scanner
-from stopline.collector.critical.unlisted import UnlistedUses
 from stopline.collector.events.lines import Line, Piece, Receipt, batched
 from stopline.collector.events.schema import microseconds
 from stopline.collector.events.table_rows import TableRows
@@ -24,7 +23,6 @@ from stopline.collector.events.trials import Trial
 from stopline.collector.events.validate import admit, stamp_arrival
 from stopline.collector.facts.observer import Observer
 from stopline.collector.requests.chunks import STAMPED
-from stopline.collector.store.change_cursor import Changes
 from stopline.collector.store.client import Store
 
 _LINES_AT_ONCE = 2_000  # they then stay in the processor's cache
@@ -122,10 +120,10 @@ def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgem
         )
         rollout = Rollout(plan, starts, pauses=pauses, dismissed=dismissed)
         newest = recorded.as_of.timestamp()
-    scanner, observer = Scanner(store, time.time), Observer(store, plan, sealed=True)
+    scanner = Scanner(store, time.time)
+    observer = Observer(store, plan, access=lambda: scanner.access, sealed=True)
     scanner.sweep()
     seen = observer.observe(rollout, newest)
     findings = attribute(scanner.failures, rollout)
-    unlisted = UnlistedUses(store, plan).read(scanner.access, Changes())
-    verdict = settle(with_unlisted(assess(rollout, seen), unlisted), rollout, findings)
+    verdict = settle(with_unlisted(assess(rollout, seen), observer.unlisted), rollout, findings)
     return Judgement(verdict, rollout, seen, findings, observer.facts)

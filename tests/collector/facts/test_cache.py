@@ -68,6 +68,7 @@ def test_rows_are_found_by_request_unit_and_time_however_they_were_replaced(seed
 def test_a_pass_in_windows_gives_each_unit_whole_and_the_same_thresholds(monkeypatch):
     monkeypatch.setattr(mapped_array, "_WINDOW_BYTES", 20_000)
     monkeypatch.setattr("stopline.analysis.stats.facts.REQUESTS_PER_PART", 700)
+    monkeypatch.setattr("stopline.collector.facts.cache._MOST_PASSES", 3)
     monkeypatch.setattr("stopline.analysis.stats.thresholds.FIRST_REQUESTS", 40)
     rng, timed = np.random.default_rng(0), plan(metric("latency.total", quantile=0.9, margin=0.2))
     facts = some_facts(rng, 2_500, timed)
