@@ -1,8 +1,9 @@
 """An experiment's facts, one row a request. It is only a cache: the store can always rebuild it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import fields
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -35,13 +36,14 @@ _KEYS: dict[str, _Key] = {
 class FactCache:
     """After an OSError, which means a full disk, or a MemoryError, it is fit for nothing."""
 
-    def __init__(self, first: Facts) -> None:
+    def __init__(self, first: Facts, others: Iterable[Facts] = ()) -> None:
+        """No request may be in two of them."""
         # A look takes rows from all over, so each row's columns lie together.
         shapes = [(n, c.dtype, c.shape[1:]) for n, c in zip(_COLUMNS, first.columns, strict=True)]
         shapes.sort(key=lambda shape: -shape[1].itemsize)
         self._records = MappedArray(np.dtype(shapes, align=True))
         self._lookups = {name: _Lookup(self._records, key) for name, key in _KEYS.items()}
-        self.extend(first)
+        self.load(self._packed(each).view(np.uint8).data for each in chain([first], others))
 
     def __len__(self) -> int:
         return len(self._records.items)
@@ -109,27 +111,24 @@ class FactCache:
         stale = self[rows]
         fresh = fresh[_led_by(stale.request, fresh.request)]
         replacements = self._packed(fresh[: len(rows)])
-        self.extend(fresh[len(rows) :])
+        self._extend(fresh[len(rows) :])
         self._records.items[rows] = replacements
         for name, key in _KEYS.items():
             moved = key(partial(getattr, stale)) != key(replacements.__getitem__)
             self._lookups[name].moved(rows[moved])
         return stale
 
-    def extend(self, new: Facts) -> None:
-        """With requests that it does not have."""
+    def dump(self) -> Iterator[memoryview]:
+        return self._records.dump()
+
+    def load(self, dumped: Iterable[bytes | memoryview]) -> None:
+        """For a cache that is empty."""
+        self._records.fill(dumped)
+
+    def _extend(self, new: Facts) -> None:
         records, known = self._packed(new), len(self)
         self._records.resize(known + len(new))
         self._records.items[known:] = records
-
-    def dump(self) -> Iterator[memoryview]:
-        """Its bytes, a stretch at a time."""
-        return (window.view(np.uint8).data for _, window in self._records.windows())
-
-    def make_room(self, rows: int) -> Iterator[memoryview]:
-        """An empty cache takes this many rows, whose bytes the caller must fill in."""
-        self._records.resize(rows)
-        return self.dump()
 
     def _packed(self, facts: Facts) -> NDArray[Any]:
         records = np.zeros(len(facts), self._records.items.dtype)

@@ -10,7 +10,7 @@ import mmap
 import os
 import tempfile
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from ctypes import c_int, c_int64, c_size_t, c_void_p
 from typing import Any
 
@@ -35,16 +35,26 @@ class MappedArray:
     def resize(self, size: int) -> None:
         """Raises OSError if the disk is full, and has then changed nothing."""
         if size > len(self._room):
-            width = self._room.itemsize
-            missing = int(size * (1 + _SPARE)) * width - self.items.nbytes
-            with tempfile.TemporaryFile() as file:
-                file.writelines(window.view(np.uint8).data for _, window in self.windows())
-                # Written in full, as a mapped write to a hole in a full disk kills the process.
-                file.writelines([_BLOCK] * (missing // len(_BLOCK) + 1))
-                file.flush()
-                memory = np.asarray(_Mapping(file.fileno(), file.tell()))
-            self._room = np.frombuffer(memory, self._room.dtype, len(memory) // width)
+            self.fill(self.dump(), size)
         self.items = self._room[:size]
+
+    def fill(self, pieces: Iterable[bytes | memoryview], least: int = 0) -> None:
+        """Its items become these bytes, with room for `least`. It raises as `resize` does."""
+        width = self._room.itemsize
+        with tempfile.TemporaryFile() as file:
+            file.writelines(pieces)
+            size = file.tell() // width
+            missing = int(max(size, least) * (1 + _SPARE)) * width - file.tell()
+            # Written in full, as a mapped write to a hole in a full disk kills the process.
+            file.writelines([_BLOCK] * (missing // len(_BLOCK) + 1))
+            file.flush()
+            memory = np.asarray(_Mapping(file.fileno(), file.tell()))
+        self._room = np.frombuffer(memory, self._room.dtype, len(memory) // width)
+        self.items = self._room[:size]
+
+    def dump(self) -> Iterator[memoryview]:
+        """Its bytes, a stretch at a time."""
+        return (window.view(np.uint8).data for _, window in self.windows())
 
     def windows(self) -> Iterator[tuple[int, NDArray[Any]]]:
         """Each stretch with its start, for a pass that does not leave the whole file resident."""

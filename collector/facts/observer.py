@@ -202,10 +202,7 @@ class Observer:
         self._unsaved_events = math.inf
         self._reader = FactReader(self._store, self._plan)  # without the versions of deleted rows
         pieces = read_all(self._store, self._reader, self._plan.id, sealed=self._sealed)
-        cache = FactCache(next(pieces))
-        for fresh in pieces:
-            cache.extend(fresh)
-        return cache
+        return FactCache(next(pieces), pieces)
 
     def _refresh(self, cache: FactCache, changes: Changes) -> tuple[Facts, Facts] | None:
         """Brings the cache up to date. Gives the facts replaced and their replacements, if few."""

@@ -47,6 +47,7 @@ _ANY_NAME = "[0-9a-f]" * 32
 _LEFT_FREE_BYTES = 256 << 20  # the journal is on the same disk
 _IN_FLIGHT = 120_000_000  # an insert may commit this long after its arrival
 _LONGEST_HEADER = 64 << 20
+_READ_AT_ONCE = 1 << 20
 
 _Contents = dict[int, tuple[int, int]]
 """The number of events and the sum of their digests, by insert, and under 0 for the older ones."""
@@ -62,7 +63,6 @@ class _Header(msgspec.Struct, frozen=True):
     """The facts have had all of those that arrived before this."""
     duplicates: set[int]
     columns: list[tuple[str, list[int]]]
-    rows: int
     known_bytes: int
     checksum: int
 
@@ -159,7 +159,6 @@ class SavedFacts:
             complete_before=_first_difference(contents, after),
             duplicates=_duplicates(store),
             columns=[(column.dtype.str, list(column.shape[1:])) for column in cache.view.columns],
-            rows=len(cache),
             known_bytes=len(known),
             checksum=_checksum(chain([known], cache.dump())),
         )
@@ -198,8 +197,8 @@ class SavedFacts:
             raise ValueError("the store has changed under them")
         cache = FactCache(Facts(*(np.empty((0, *shape), kind) for kind, shape in header.columns)))
         known = file.read(header.known_bytes)
-        filled = (room[: file.readinto(room)] for room in cache.make_room(header.rows))
-        if _checksum(chain([known], filled)) != header.checksum:
+        cache.load(iter(partial(file.read, _READ_AT_ONCE), b""))
+        if _checksum(chain([known], cache.dump())) != header.checksum:
             raise ValueError("they are damaged")
         since = min(header.complete_before, _first_difference(header.contents, now))
         return Restored(Held(cache, pickles.loads(known, (store, plan, cache, index))), since)
