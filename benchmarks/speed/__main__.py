@@ -8,8 +8,8 @@ from typing import Annotated
 
 import typer
 
-from benchmarks.speed.parts import PARTS, measure
 from benchmarks.speed.result import HEADER
+from benchmarks.speed.runner import PARTS, measure
 
 
 def main(

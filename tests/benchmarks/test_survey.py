@@ -1,4 +1,4 @@
-from benchmarks.speed.survey import left_out, read_steps
+from benchmarks.speed.parts.survey import left_out, read_steps
 
 
 def test_the_speed_survey_accounts_for_every_command_and_route():

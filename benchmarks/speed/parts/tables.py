@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
-from benchmarks.speed.commands import check_same_answers, run
+from benchmarks.speed.parts.commands import check_same_answers, run
 from benchmarks.speed.result import Result
 from tests.support.services import STOPLINE
 
@@ -47,7 +47,7 @@ def _compare(directory: Path, rows: int, runs: int) -> Iterator[Result]:
     # In another process, since a child's peak memory starts from its parent's.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         pool.submit(write_tables, directory, rows).result()
-    script = Path(__file__).with_name("polars_script.py")
+    script = Path(__file__).parents[1] / "baselines/polars_script.py"
     for name, file in FORMATS.items():
         path = directory / file
         pairs = [

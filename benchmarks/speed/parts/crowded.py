@@ -11,7 +11,8 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.speed import halt, harness
+from benchmarks.speed import harness
+from benchmarks.speed.parts import halt
 from benchmarks.speed.result import Result
 from stopline.service.remote.api import Remote, experiment_path
 from stopline_client import Stopline

@@ -30,7 +30,7 @@ def analyze(directory: Path, scale: float) -> Iterator[Result]:
         file.write(workload.access_events(time.time() - 86_400))
         file.writelines(workload.batches(events, time.time() - 20_000, 10_000))
     ours = run(STOPLINE, "analyze", plan, path, "--json")
-    script = Path(__file__).with_name("pandas_script.py")
+    script = Path(__file__).parents[1] / "baselines/pandas_script.py"
     for reader, name in (("chunks", "pandas' own reader"), ("arrow", "pandas with Arrow's reader")):
         theirs = run(sys.executable, script, reader, path)
         check_same_answers(json.loads(ours.output), json.loads(theirs.output))

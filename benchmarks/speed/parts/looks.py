@@ -7,7 +7,8 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from benchmarks.speed import harness, rescans, workload
+from benchmarks.speed import harness, workload
+from benchmarks.speed.baselines import rescans
 from benchmarks.speed.result import Result
 from stopline.collector.events.lines import split_body
 from stopline.collector.store.client import Store

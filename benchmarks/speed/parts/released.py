@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.speed import harness, workload
-from benchmarks.speed.looks import Growing
+from benchmarks.speed.parts.looks import Growing
 from benchmarks.speed.result import Result
 from stopline.collector.store.client import Store
 from stopline.collector.store.migrate import migrate
@@ -25,6 +25,7 @@ COMMIT = "bcf6ca4"
 _STORE = "stopline-data/clickhouse"
 _PATIENCE_SECONDS = 1_800
 _TARGET = 0.2
+_MOST_REPORTED = 2_000_000  # events; the release takes minutes for a report on more
 # It would refuse the later migrations, which only add columns, and take any finding for a failure.
 _UNKNOWN_THEN = {"migrations": "number > 1", "findings": "NOT startsWith(rule, 'critical.')"}
 
@@ -42,7 +43,7 @@ class _Costs(NamedTuple):
     restart: _Cost
     whole_restart: _Cost
     """From the start of the process, so that no work can hide before it is ready."""
-    report: _Cost
+    report: _Cost | None
 
 
 def run(directory: Path, scale: float) -> Iterator[Result]:
@@ -60,7 +61,7 @@ def run(directory: Path, scale: float) -> Iterator[Result]:
 
 def check_out(directory: Path) -> str:
     """Gives the path under which Python imports that commit in place of this one."""
-    archive = subprocess.check_output(["git", "archive", COMMIT], cwd=Path(__file__).parents[2])
+    archive = subprocess.check_output(["git", "archive", COMMIT], cwd=Path(__file__).parents[3])
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
         files.extractall(directory / "stopline", filter="data")
     # The `stopline` script imports `cli.main`, and there `cli` was a single module.
@@ -87,7 +88,9 @@ def compare(place: Path, code: str, events: int) -> Iterator[Result]:
         "The same from the start of the process", ours.whole_restart, theirs.whole_restart
     )
     yield _beside("From ready, with no saved facts", ours.first_start, theirs.restart)
-    yield _beside(f"A live report on {events // 2:,} requests", ours.report, theirs.report, _TARGET)
+    if ours.report and theirs.report:
+        what = f"A live report on {events // 2:,} requests"
+        yield _beside(what, ours.report, theirs.report, _TARGET)
 
 
 def _measure(server: ServiceProcess, events: int, *, saves: bool) -> _Costs:
@@ -104,7 +107,8 @@ def _measure(server: ServiceProcess, events: int, *, saves: bool) -> _Costs:
             path = "/v1/experiments/speed/report"
             server.http.get(path, timeout=_PATIENCE_SECONDS).raise_for_status()
 
-        return _Costs(first_start, restart, whole, _cost(server, report))
+        reported = _cost(server, report) if events <= _MOST_REPORTED else None
+        return _Costs(first_start, restart, whole, reported)
 
 
 @contextmanager

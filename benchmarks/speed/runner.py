@@ -3,7 +3,7 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.speed import (
+from benchmarks.speed.parts import (
     commands,
     crowded,
     halt,

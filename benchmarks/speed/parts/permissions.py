@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.speed import harness
-from benchmarks.speed.crowded import scrape, watched
+from benchmarks.speed.parts.crowded import scrape, watched
 from benchmarks.speed.result import Result
 from stopline.service.remote.api import Remote
 from tests.support.events import acl, body, member, plan_text, request
