@@ -28,6 +28,7 @@ BLOCK_CHARACTERS = 4 << 20
 
 _DELIMITERS = ",\t;|"
 _SAMPLE_ROWS = 100
+_SAMPLE_CHARACTERS = 4 << 20  # not a number of lines, since one answer may have hundreds
 _MOST_NAMES_TRIED = 5_000
 _UNCLOSED = 'a quote opens and does not close; close it, and write a quote inside a cell as ""'
 _TOO_LONG = f"the line is over {MAX_LINE_BYTES:,} characters; export only the columns in use"
@@ -180,9 +181,8 @@ class DelimitedTable(Table):
         In a lone row, an extra empty cell means that an unquoted delimiter shifted the others.
         """
         with self._text(self._header_end) as read:
-            top = "".join(read(0) for _ in range(_SAMPLE_ROWS))
-            rows = islice(self._rows(self._header_end, top, read), _SAMPLE_ROWS)
-            sample = [row for row in rows if _any(row[1])]
+            rows = self._rows(self._header_end, read(_SAMPLE_CHARACTERS), read)
+            sample = [row for row in islice(rows, _SAMPLE_ROWS) if _any(row[1])]
         usual = mode([len(row[1]) for row in sample] or [0])
         if usual <= header_cells:
             return header_cells

@@ -106,8 +106,12 @@ class RowReader:
     def _odd_rows(self, batch: Batch, requests: TableRows, known: list[int]) -> NDArray[np.intp]:
         is_odd, first = np.isin(batch.numbers, list(batch.misfits)), batch.columns[0]
         is_odd[known] = True
+        arms = requests.columns.get(("arms", self._plan.id), pa.nulls(len(first)))
+        # In a trial's table no arm gives a header away, and a name with a digit looks like an id.
+        if arms.null_count and first.type == pa.string():
+            names = pa.array([name.lower() for name in self._table.header])
+            is_odd |= np.asarray(pc.is_in(pc.ascii_lower(first), names))
         if (has_no_id := matching(first, _STARTS_A_REQUEST).is_null()).true_count:
-            arms = requests.columns.get(("arms", self._plan.id), pa.nulls(len(first)))
             is_total = matching(first, f"(?i: *({'|'.join(_TOTALS)}))").is_valid()
             is_odd |= np.asarray(pc.and_(has_no_id, pc.or_(arms.is_null(), is_total)))
         return np.flatnonzero(is_odd)

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from stopline.analysis.errors import UserError
 from stopline.collector.events.lines import MAX_LINE_BYTES
-from tests.collector.files.reading import read
+from tests.collector.files.reading import plan, read
 
 HEADER = "request_id,user,arm,reask,latency.total,score.faithful,violation\n"
 ROWS = "r1,042,control,0,950,0.5,\nr2,42,candidate,1,1234.5,,\n"
@@ -157,6 +157,22 @@ def test_unquoted_comma_hides_no_document_from_the_critical_rules(tmp_path, fiel
     reading = read(tmp_path, f"user,arm,difficulty,{field},cost\n{sound}v,candidate,{row}\n")
     assert 'put quotes around a cell that holds ","' in reading.errors[4]
     assert "hr/pay" in reading.refused[0][field]
+
+
+@pytest.mark.parametrize("remark", ["", "x"])
+def test_a_shifted_first_row_with_a_long_answer_is_not_taken_for_the_usual(tmp_path, remark):
+    answer = '"' + "line\n" * 110 + '"'
+    table = f"user,arm,answer,context,remark\nv,candidate,{answer},kb/1,hr/pay,{remark}\n"
+    reading = read(tmp_path, table + f"u,control,{answer},kb/1,\n" * 2)
+    assert (len(reading.events), list(reading.errors)) == (2, [2])
+    assert "hr/pay" in reading.refused[0]["context"]
+
+
+def test_a_header_within_a_trials_table_is_no_request(tmp_path):
+    trial, table = plan("trial = true"), "Column1,user,session,context\n1,u1,s1,kb/1\n"
+    assert read(tmp_path, table * 2, trial).values("user") == ["u1", "u1"]
+    with pytest.raises(UserError, match="a second header"):
+        read(tmp_path, table + "Column1,user,context,session\n2,u2,hr/pay,s2\n", trial)
 
 
 def test_cells_taken_for_trailing_delimiters_are_noted(tmp_path):
