@@ -11,7 +11,7 @@ from stopline.collector.requests import chunks
 from stopline.collector.store.client import Store
 
 _FOLDED = f"FROM events WHERE type IN {OF_A_REQUEST} AND NOT salvaged"
-_MOST_LISTED = 5_000  # the fold's SQL names them twice
+MOST_LISTED = 4_000  # the fold's SQL names them twice, and the engine takes 256 KiB
 
 
 def read_all(store: Store, reader: FactReader, experiment: str, *, sealed: bool) -> Iterator[Facts]:
@@ -37,8 +37,8 @@ def read_all(store: Store, reader: FactReader, experiment: str, *, sealed: bool)
 
 def _with_several_events(store: Store) -> list[int] | None:
     """The hashes of such requests, or None if there may be many."""
-    if store.value(f"SELECT count() {_FOLDED} AND type != 'request'") > _MOST_LISTED:
+    if store.value(f"SELECT count() {_FOLDED} AND type != 'request'") > MOST_LISTED:
         return None
     hashes = np.sort(store.arrow(f"SELECT request_hash {_FOLDED}")[0])
     repeated = np.unique(hashes[1:][hashes[1:] == hashes[:-1]])
-    return repeated.tolist() if len(repeated) <= _MOST_LISTED else None
+    return repeated.tolist() if len(repeated) <= MOST_LISTED else None

@@ -19,7 +19,7 @@ from stopline.analysis.stats.summary import Frame
 from stopline.analysis.verdict import Unlisted
 from stopline.collector.critical.unlisted import UnlistedUses
 from stopline.collector.facts.cache import FactCache
-from stopline.collector.facts.every_request import read_all
+from stopline.collector.facts.every_request import MOST_LISTED, read_all
 from stopline.collector.facts.examples import ExampleFinder
 from stopline.collector.facts.query import FactReader
 from stopline.collector.facts.running_summary import RunningSummary
@@ -31,7 +31,6 @@ from stopline.collector.requests.unit_history import load_history
 from stopline.collector.store.change_cursor import Changes, Cursor
 from stopline.collector.store.client import Store
 
-_MOST_LISTED = 4_000  # the fold's SQL names them twice, and the engine takes 256 KiB
 _QUIET_SHARE = 0.05
 
 
@@ -216,7 +215,7 @@ class Observer:
             stale = cache.put(fresh)
         if changes.spans:
             self._unsaved_events += changes.rows
-            self._is_quiet = len(fresh) < min(_MOST_LISTED, changes.rows * _QUIET_SHARE)
+            self._is_quiet = len(fresh) < min(MOST_LISTED, changes.rows * _QUIET_SHARE)
         return (stale, fresh) if len(dirty) <= 1 else None
 
     def _dirty(self, cache: FactCache, changes: Changes) -> list[str]:
@@ -230,6 +229,6 @@ class Observer:
                 mentioned = hashes.filter(pc.is_in(hashes, pa.array(cache.view.request)))
             known = cache.view.request[cache.of_requests(np.asarray(mentioned, np.uint64))]
             own = np.union1d(known, np.asarray(hashes.filter(stamped), np.uint64)).tolist()
-            if len(own) <= _MOST_LISTED:
+            if len(own) <= MOST_LISTED:
                 return [f"SELECT arrayJoin(CAST({own}, 'Array(UInt64)'))"] if own else []
         return [each.requests for each in chunks.cut(self._store, changes.condition, changes.rows)]

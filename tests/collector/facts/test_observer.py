@@ -17,11 +17,24 @@ from stopline.collector.critical.scanner import Scanner
 from stopline.collector.events.validate import admit, stamp_arrival
 from stopline.collector.facts import large_units, mapped_array, query
 from stopline.collector.facts.cache import FactCache
+from stopline.collector.facts.every_request import MOST_LISTED
 from stopline.collector.facts.observer import Observer
 from stopline.collector.facts.saved import SavedFacts
 from stopline.collector.requests import chunks
 from stopline.collector.store.client import StoreError
-from tests.support.events import T0, access, acl, event, lines, plan, request, row, ticket, traffic
+from tests.support.events import (
+    T0,
+    access,
+    acl,
+    event,
+    lines,
+    plan,
+    request,
+    row,
+    ticket,
+    traffic,
+    watching,
+)
 from tests.support.stores import discard
 
 TABLES = """
@@ -116,7 +129,7 @@ def test_looks_equal_one_from_scratch_under_late_repeated_and_reordered_events(
     monkeypatch.setattr(thresholds.Tail, "misses", lambda tail, _: tail.over > tail.weight / 5)
     monkeypatch.setattr(summary, "BUSY_REQUESTS", 4)
     monkeypatch.setattr(chunks, "EVENTS_PER_CHUNK", 84)  # so that the largest are split
-    monkeypatch.setattr("stopline.collector.facts.observer._MOST_LISTED", 0)
+    monkeypatch.setattr("stopline.collector.facts.observer.MOST_LISTED", 0)
     monkeypatch.setattr(facts, "REQUESTS_PER_PART", 25)
     monkeypatch.setattr(mapped_array, "_WINDOW_BYTES", 2_000)
     monkeypatch.setattr(large_units, "LARGE_REQUESTS", 4)
@@ -165,6 +178,16 @@ def test_a_request_with_one_event_has_the_same_facts_without_grouping(store, mon
     assert folds.call_args.kwargs["grouped"] is False
 
 
+def test_the_longest_list_of_requests_fits_in_the_query_of_a_large_plan(store):
+    names = [*(f"composite.c{n}" for n in range(6)), *(f"score.s{n}" for n in range(30))]
+    parts = "".join(f"s{n} = 1\n" for n in range(8))
+    large = plan(watching(*names) + "".join(f"[composite.c{n}]\n{parts}" for n in range(6)))
+    insert(store, [request(f"r{n}") for n in range(MOST_LISTED)] * 2, T0)
+    observer = Observer(store, large, sealed=True)
+    observer.observe(Rollout(large, (T0,)), FAR_FUTURE)
+    assert len(observer.facts) == MOST_LISTED
+
+
 def test_a_cache_that_memory_ran_out_on_is_not_used_again(store, monkeypatch):
     rollout, observer = Rollout(PLAN, (T0,)), Observer(store, PLAN)
     insert(store, [request("a")], T0)
@@ -192,7 +215,7 @@ def test_a_look_that_fails_halfway_is_made_good_by_the_next(store, monkeypatch):
     reads = iter([query._ask, Mock(side_effect=StoreError)])
     with monkeypatch.context() as patch:
         patch.setattr(chunks, "EVENTS_PER_CHUNK", 45)
-        patch.setattr("stopline.collector.facts.observer._MOST_LISTED", 0)
+        patch.setattr("stopline.collector.facts.observer.MOST_LISTED", 0)
         patch.setattr(query, "_ask", lambda *arguments: next(reads)(*arguments))
         with pytest.raises(StoreError):
             looker.look(rollout, FAR_FUTURE)
@@ -240,7 +263,7 @@ def test_a_grant_that_lands_with_its_request_during_a_sweep_is_no_leak(store, mo
 
 def test_one_late_row_does_not_put_its_whole_minute_in_one_query(store, monkeypatch):
     monkeypatch.setattr(chunks, "EVENTS_PER_CHUNK", 40)
-    monkeypatch.setattr("stopline.collector.facts.observer._MOST_LISTED", 0)
+    monkeypatch.setattr("stopline.collector.facts.observer.MOST_LISTED", 0)
     rollout, observer = Rollout(PLAN, (T0,)), Observer(store, PLAN)
     for second in (*range(6), 300):
         insert(store, [request(f"{second}-{n}") for n in range(20)], T0 + second)
