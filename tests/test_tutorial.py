@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from stopline.service.defaults import HOST, PORT
 from tests.support.manual import ROOT, blocks, page, run_line, shape, transcript
 
 PAGE = "docs/tutorial.md"
@@ -13,6 +14,10 @@ PAGE = "docs/tutorial.md"
 def test_the_files_shown_are_the_ones_that_run():
     assert blocks(PAGE, "toml") == [page("examples/tutorial/plan.toml")]
     assert blocks(PAGE, "python")[0] in page("examples/tutorial/assistant.py")
+
+
+def test_the_page_sets_the_address_that_the_run_below_supplies():
+    assert f"export STOPLINE_URL=http://{HOST}:{PORT}\n" in blocks(PAGE, "sh")[1]
 
 
 @pytest.mark.slow

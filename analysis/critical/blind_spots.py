@@ -25,7 +25,8 @@ _WAYS_OUT = {
     "parent": "the document's parent has no entry: send it a backdated `acl`",
     "refused": "a line about the document or the user's groups was refused: resend it, mended",
     "erased": "the user's entries were erased: send them again with a time after the erasure",
-    "unreadable": "the request was refused, and not all of it was readable: resend it, mended",
+    "unreadable": "the request was refused, and not all of it was readable: send a mended line in "
+    "its place, which cannot help if Stopline already has that line or could not read the id",
 }
 
 

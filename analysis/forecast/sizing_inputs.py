@@ -239,7 +239,7 @@ class Assumptions:
         if unit != "request":
             yield _said(self._units(plan), f"{{:,.0f}} {unit}s in all")
             yield _said(self._busiest_share, "the busiest tenth send {:.0%} of requests")
-            yield _said(self._visit, "a visit is {:g} requests on average")
+            yield _said(self._visit, "the requests in a visit average {:g}")
             claim = f"one {unit}'s outcomes correlate by {{:g}}"
             yield from _by_rule(rules, lambda rule: self._correlation(plan, rule), claim)
         if plan.deciding_metrics.intersection(plan.adjusted_metrics):

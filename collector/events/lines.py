@@ -8,7 +8,9 @@ import msgspec
 
 MAX_LINE_BYTES = 1 << 20
 
-MARKED_REFUSED = "the sender's file reader refused this row, and told the sender why"
+MARKED_REFUSED = (
+    "it was refused earlier, by the sender's file reader or by the service that exported it"
+)
 """The reason that is kept of a line with `REFUSED_MARK`."""
 REFUSED_MARK = b"refused:"
 """Put before a line that its reader refused, so that a server refuses it too, and salvages it."""

@@ -101,10 +101,12 @@ class Arm(Choice):
 class Stratum(Choice):
     """Any other label is allowed. A few are remembered, so that a typo shows."""
 
-    _others = frozenset[str]()
+    def __init__(self, names: Iterable[str], header: str) -> None:
+        super().__init__(names)
+        self._header, self._others = header.strip(), frozenset[str]()
 
     def _other(self, cell: str) -> str:
-        if len(self._others) < 10:
+        if len(self._others) < 10 and cell != self._header:  # a header may come again
             self._others |= {cell}
         return cell
 

@@ -33,7 +33,7 @@ def reader_of(field: str, fields: Fields, table: Table, columns: Mapping[str, in
     return {
         "time": TimeColumn(plan.timezone, table, index),
         "arm": cells.Arm(plan.arms),
-        "difficulty": cells.Stratum(plan.stratum_names),
+        "difficulty": cells.Stratum(plan.stratum_names, table.header[index]),
         "violation": cells.Violation(),
         "request_id": cells.Id(),
         # People are called this, and tools write NaN, NaT and NA.

@@ -182,7 +182,9 @@ def _as_json(field: Field) -> str:
 
 def _as_refused(line: str, unread: str) -> bytes:
     fields = msgspec.json.decode(line)
-    for name in unread.split():  # no field takes a list with a null, so it stays unread
+    # A request whose id was unreadable keeps its stand-in, by which a dismissal names it.
+    for name in sorted({*unread.split()} - ({"request_id"} & fields.keys())):
+        # No field takes a list with a null, so it stays unread.
         fields[name] = [*fields.get(name, ()), None] if name in ("context", "cited") else [None]
     return REFUSED_MARK + _encode(fields) + b"\n"
 

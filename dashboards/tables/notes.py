@@ -9,7 +9,7 @@ from stopline.dashboards.document.model import Point
 from stopline.dashboards.document.text import Name, Words, join
 
 PROMINENT = (
-    *("dismissed", "reopened", "would_halt"),
+    *("dismissed", "dismissed_before", "reopened", "would_halt"),
     *("unwatched", "unchecked_winner", "stale_permissions"),
 )
 """What every reader must learn first, such as that someone has overruled the evidence."""

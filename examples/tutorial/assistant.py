@@ -18,7 +18,7 @@ to_leak = ["hr/salaries"] if "--leak" in sys.argv else []
 luck = random.Random(0)
 stopline = Stopline(token=Path("token").read_text().strip())
 if not stopline.wait_until_ready(60):
-    sys.exit("Stopline does not answer. Is `stopline serve` running?")
+    sys.exit("Stopline does not answer. Is `stopline serve` running, and STOPLINE_URL set?")
 
 
 def find_documents(search: str) -> list[str]:

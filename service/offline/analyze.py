@@ -15,6 +15,7 @@ from stopline.analysis.decision.decide import Judgement, assess, settle
 from stopline.analysis.errors import UserError
 from stopline.analysis.plan.model import Plan
 from stopline.analysis.rollout import Dismissal, Rollout
+from stopline.analysis.verdict import Note
 from stopline.collector.critical.scanner import Scanner
 from stopline.collector.events.lines import Line, Piece, Receipt, batched
 from stopline.collector.events.schema import microseconds
@@ -126,4 +127,10 @@ def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgem
     seen = observer.observe(rollout, newest)
     findings = attribute(scanner.failures, rollout)
     verdict = settle(with_unlisted(assess(rollout, seen), observer.unlisted), rollout, findings)
+    if set_aside := len(rollout.dismissed.reports) + len(rollout.dismissed.suspects):
+        message = (
+            f"failures and suspect requests that were dismissed before the export: {set_aside:,}"
+        )
+        note = Note(code="dismissed_before", message=message, figures={"n": set_aside})
+        verdict = verdict.model_copy(update={"warnings": [note, *verdict.warnings]})
     return Judgement(verdict, rollout, seen, findings, observer.facts)

@@ -203,6 +203,12 @@ def test_long_ids_that_end_alike_are_no_repeats(tmp_path):
     assert note.startswith("rows that differ share 1 request_id, first on lines 2 and 5;")
 
 
+def test_a_repeated_header_is_no_label(tmp_path):
+    reading = read(tmp_path, "user,arm,Difficulty\nu,control,hard\n" * 2)
+    assert reading.values("difficulty") == ["hard", "hard"]
+    assert "Difficulty" not in str(reading.notes)
+
+
 def test_difficulty_that_the_plan_does_not_use_is_noted(tmp_path):
     unstratified = plan().model_copy(update={"strata": ()})
     notes = read_column(tmp_path, "difficulty", ["hard"], unstratified).notes

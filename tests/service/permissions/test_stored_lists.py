@@ -113,6 +113,8 @@ def test_an_export_counts_what_the_service_counts_and_not_what_was_dismissed(ser
         plan = parse_plan(export.plan_text(service.store, rollout, plans, clock.now, suspects))
         filed = judge(plan, [line.rstrip() for line in lines])
         assert (rules(filed), permission_row(filed)) == (rules(live), permission_row(live))
+        codes = [note.code for note in filed.warnings]
+        assert ("dismissed_before" in codes) == rollout.has_logged("dismiss")
         return rules(live)
 
     scopeless = access("handbook", False, T0 - 30, team="law")
@@ -121,7 +123,7 @@ def test_an_export_counts_what_the_service_counts_and_not_what_was_dismissed(ser
     send(service, access("handbook", False, T0 - 30, group="law", source="mended"))
     staff = (each | {"groups": []} for each in harmless())
     odd = acl("plans", "org:acme"), use("plans"), b'{"type": "acl", "time": 17'
-    begin(service, clock, access("handbook", True), *staff, *odd)
+    begin(service, clock, access("handbook", True), *staff, *odd, b'{"type": "request", "time": 17')
     assert both() == ["check.coverage", "check.rejected"]
     service.appeals.dismiss("exp", "ana", "a test")
     service.appeals.dismiss("exp", "ana", "resent", refused=True)
