@@ -194,12 +194,12 @@ def test_a_cache_that_memory_ran_out_on_is_not_used_again(store, monkeypatch):
     observer.observe(rollout, FAR_FUTURE)
     insert(store, [request("b")], T0 + 1)
 
-    def failing(cache, new, extend=FactCache.extend):
+    def failing(cache, new, extend=FactCache._extend):
         extend(cache, new[[0, 0]])  # as if half written
         raise MemoryError
 
     with monkeypatch.context() as patch:
-        patch.setattr(FactCache, "extend", failing)
+        patch.setattr(FactCache, "_extend", failing)
         with pytest.raises(MemoryError):
             observer.observe(rollout, FAR_FUTURE)
     observer.observe(rollout, FAR_FUTURE)
