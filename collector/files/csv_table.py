@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import islice
-from statistics import mode
+from statistics import multimode
 from typing import NamedTuple
 
 import numpy as np
@@ -182,8 +182,9 @@ class DelimitedTable(Table):
         """
         with self._text(self._header_end) as read:
             rows = self._rows(self._header_end, read(_SAMPLE_CHARACTERS), read)
-            sample = [row for row in islice(rows, _SAMPLE_ROWS) if _any(row[1])]
-        usual = mode([len(row[1]) for row in sample] or [0])
+            first = islice(rows, _SAMPLE_ROWS)
+            sample = [row for row in first if _any(row[1]) and row[2] != _TOO_LONG]
+        usual = min(multimode(len(row[1]) for row in sample), default=0)
         if usual <= header_cells:
             return header_cells
         for number, cells, problem in sample:

@@ -108,9 +108,11 @@ class RowReader:
         is_odd[known] = True
         arms = requests.columns.get(("arms", self._plan.id), pa.nulls(len(first)))
         # In a trial's table no arm gives a header away, and a name with a digit looks like an id.
-        if arms.null_count and first.type == pa.string():
-            names = pa.array([name.lower() for name in self._table.header])
-            is_odd |= np.asarray(pc.is_in(pc.ascii_lower(first), names))
+        if arms.null_count:
+            names = pa.array([name.lower() for name in self._table.header if name])
+            for index in {0, *self._columns.values()}:
+                if (column := batch.columns[index]).type == pa.string():
+                    is_odd |= np.asarray(pc.is_in(pc.ascii_lower(column), names))
         if (has_no_id := matching(first, _STARTS_A_REQUEST).is_null()).true_count:
             is_total = matching(first, f"(?i: *({'|'.join(_TOTALS)}))").is_valid()
             is_odd |= np.asarray(pc.and_(has_no_id, pc.or_(arms.is_null(), is_total)))

@@ -168,11 +168,25 @@ def test_a_shifted_first_row_with_a_long_answer_is_not_taken_for_the_usual(tmp_p
     assert "hr/pay" in reading.refused[0]["context"]
 
 
-def test_a_header_within_a_trials_table_is_no_request(tmp_path):
+def test_a_shifted_row_is_not_the_usual_when_it_is_one_of_two(tmp_path):
+    table = "user,arm,context,remark\nv,candidate,kb/1,hr/pay,\nu,control,kb/1,\n"
+    assert "hr/pay" in read(tmp_path, table).refused[0]["context"]
+
+
+def test_a_first_row_that_is_too_long_says_nothing_of_the_usual_width(tmp_path):
+    huge = "w,control,kb/1," + ("x" * 100_000 + ",") * 45
+    table = f"user,arm,context,remark\n{huge}\nu,control,kb/1,\nv,candidate,kb/1,hr/pay,\n"
+    reading = read(tmp_path, table)
+    assert list(reading.errors) == [2, 4]
+    assert "hr/pay" in reading.refused[1]["context"]
+
+
+@pytest.mark.parametrize("first", ["Column1", "Column0"])
+def test_a_header_within_a_trials_table_is_no_request(tmp_path, first):
     trial, table = plan("trial = true"), "Column1,user,session,context\n1,u1,s1,kb/1\n"
     assert read(tmp_path, table * 2, trial).values("user") == ["u1", "u1"]
     with pytest.raises(UserError, match="a second header"):
-        read(tmp_path, table + "Column1,user,context,session\n2,u2,hr/pay,s2\n", trial)
+        read(tmp_path, table + f"{first},user,context,session\n2,u2,hr/pay,s2\n", trial)
 
 
 def test_cells_taken_for_trailing_delimiters_are_noted(tmp_path):
