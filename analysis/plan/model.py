@@ -156,6 +156,8 @@ class Recorded(_Table):
     """The marks of the reported failures and unconfirmed leaks that were set aside."""
     dismissed_suspects: tuple[str, ...] = ()
     """The ids of the suspect requests that were set aside."""
+    dismissed_lines: bool = False
+    """Whether refused lines were set aside. The export has left them out."""
     refused_lines: Annotated[int, Field(ge=0)] | None = None
     """How many still counted against it. It stands for the export's own `refused:` lines."""
 

@@ -88,8 +88,9 @@ def all_suspects(store: Store, rollout: Rollout) -> list[Suspect]:
 
 
 def dismissed_suspects(store: Store, rollout: Rollout) -> list[str]:
-    sql = f"""SELECT DISTINCT request_id {_UNCHECKED}
-        AND report NOT IN ('uncovered', '{UNANSWERED}') AND NOT ({_STANDS}) ORDER BY request_id"""
+    """An id that was used again, and is suspect again, is not among them."""
+    sql = f"""SELECT request_id {_UNCHECKED} AND report NOT IN ('uncovered', '{UNANSWERED}')
+        GROUP BY request_id HAVING countIf({_STANDS}) = 0 ORDER BY request_id"""
     return [request_id for (request_id,) in store.rows(sql, **_parameters(rollout, is_live=True))]
 
 

@@ -1,10 +1,11 @@
 """An experiment as files, from which `stopline analyze` gives the figures that the service does."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import msgspec
 
-from stopline.analysis.critical.attribution import CLOCK_SKEW_SECONDS
+from stopline.analysis.critical.attribution import CLOCK_SKEW_SECONDS, mark_of
 from stopline.analysis.critical.failure import DUPLICATE_TICKET, UNANSWERED, UNCHECKED
 from stopline.analysis.critical.findings import Findings
 from stopline.analysis.decision import refused_lines
@@ -119,6 +120,7 @@ def plan_text(
         f"baselines = {{{', '.join(others)}}}\n"
         f"dismissed = [{', '.join(map(_string, sorted(rollout.dismissed.reports)))}]\n"
         f"dismissed_suspects = [{', '.join(map(_string, suspects))}]\n"
+        f"dismissed_lines = {str(rollout.dismissed.refused_until > 0).lower()}\n"
         f"refused_lines = {_refused_lines(store, rollout, now)}\n"
     )
 
@@ -153,7 +155,7 @@ def event_lines(
         for line, salvaged, unread in rows:
             yield _as_refused(line, unread) if salvaged else line.encode()
     if rollout.promoted_at is not None and rollout.halted_at is not None:
-        yield from _as_violations(rollout.plan.id, findings)
+        yield from _as_violations(rollout, findings)
 
 
 def _line(type_: str, fields: Iterable[Field]) -> str:
@@ -189,16 +191,19 @@ def _as_refused(line: str, unread: str) -> bytes:
     return REFUSED_MARK + _encode(fields) + b"\n"
 
 
-def _as_violations(experiment: str, findings: Findings) -> Iterator[bytes]:
+def _as_violations(rollout: Rollout, findings: Findings) -> Iterator[bytes]:
     """The failures since a promotion. Their own events would move the figures that it froze."""
     for failure, arm in findings.halting:
+        time = failure.time
+        while mark_of(replace(failure, reported_at=time)) in rollout.dismissed.reports:
+            time += 0.001  # or it would pass for a report of the same leak that was dismissed
         fields = {
             "type": "violation",
-            "time": moment(failure.time),
+            "time": moment(time),
             "kind": failure.rule,
             "request_id": failure.request_id,
             "document": failure.subject,
-            "arms": arm and {experiment: arm},
+            "arms": arm and {rollout.plan.id: arm},
         }
         yield _encode({name: value for name, value in fields.items() if value}) + b"\n"
 

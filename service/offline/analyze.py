@@ -127,10 +127,7 @@ def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgem
     seen = observer.observe(rollout, newest)
     findings = attribute(scanner.failures, rollout)
     verdict = settle(with_unlisted(assess(rollout, seen), observer.unlisted), rollout, findings)
-    if set_aside := len(rollout.dismissed.reports) + len(rollout.dismissed.suspects):
-        message = (
-            f"failures and suspect requests that were dismissed before the export: {set_aside:,}"
-        )
-        note = Note(code="dismissed_before", message=message, figures={"n": set_aside})
+    if recorded and (recorded.dismissed or recorded.dismissed_suspects or recorded.dismissed_lines):
+        note = Note(code="dismissed_before", message="evidence was dismissed before the export")
         verdict = verdict.model_copy(update={"warnings": [note, *verdict.warnings]})
     return Judgement(verdict, rollout, seen, findings, observer.facts)

@@ -8,7 +8,7 @@ from stopline.analysis.plan.parse import parse_plan
 from stopline.collector.critical.coverage import dismissed_suspects
 from stopline.collector.requests import export
 from stopline.service.runtime.service import Service
-from tests.support.events import T0, access, acl, member, rules
+from tests.support.events import T0, access, acl, event, member, rules
 from tests.support.permissions import (
     READER,
     begin,
@@ -23,6 +23,16 @@ from tests.support.permissions import (
 pytestmark = pytest.mark.slow
 
 DAY = 86_400
+
+
+def live_and_filed(service, judge):
+    """The service's verdict, and that of `analyze` on its export."""
+    live, rollout = service.monitor.look("exp"), service.rollouts["exp"]
+    plans, findings = service.rollouts.plans, service.failures.standing.of("exp")
+    lines = export.event_lines(service.store, rollout, findings, plans)
+    suspects = dismissed_suspects(service.store, rollout)
+    plan = parse_plan(export.plan_text(service.store, rollout, plans, service.clock(), suspects))
+    return live, judge(plan, [line.rstrip() for line in lines])
 
 
 def everything(store):
@@ -85,11 +95,7 @@ def test_an_export_is_judged_as_the_service_judged_it(service, clock, judge):
     ):
         clock.now += 1
         send(service, *events)
-        live, rollout = service.monitor.look("exp"), service.rollouts["exp"]
-        plans, findings = service.rollouts.plans, service.failures.standing.of("exp")
-        lines = export.event_lines(service.store, rollout, findings, plans)
-        plan = parse_plan(export.plan_text(service.store, rollout, plans, clock.now))
-        filed = judge(plan, [line.rstrip() for line in lines])
+        live, filed = live_and_filed(service, judge)
         assert (outcome(live), outcome(filed)) == (right, right), events
         assert permission_row(filed) == permission_row(live)
 
@@ -106,15 +112,10 @@ def test_retention_keeps_lists_memberships_and_refused_ones(store, clock):
 
 def test_an_export_counts_what_the_service_counts_and_not_what_was_dismissed(service, clock, judge):
     def both():
-        live, rollout = service.monitor.look("exp"), service.rollouts["exp"]
-        plans, findings = service.rollouts.plans, service.failures.standing.of("exp")
-        lines = export.event_lines(service.store, rollout, findings, plans)
-        suspects = dismissed_suspects(service.store, rollout)
-        plan = parse_plan(export.plan_text(service.store, rollout, plans, clock.now, suspects))
-        filed = judge(plan, [line.rstrip() for line in lines])
+        live, filed = live_and_filed(service, judge)
         assert (rules(filed), permission_row(filed)) == (rules(live), permission_row(live))
         codes = [note.code for note in filed.warnings]
-        assert ("dismissed_before" in codes) == rollout.has_logged("dismiss")
+        assert ("dismissed_before" in codes) == service.rollouts["exp"].has_logged("dismiss")
         return rules(live)
 
     scopeless = access("handbook", False, T0 - 30, team="law")
@@ -128,3 +129,30 @@ def test_an_export_counts_what_the_service_counts_and_not_what_was_dismissed(ser
     service.appeals.dismiss("exp", "ana", "a test")
     service.appeals.dismiss("exp", "ana", "resent", refused=True)
     assert both() == ["goals.met"]
+
+
+def test_an_export_says_that_refused_lines_were_dismissed(service, clock, judge):
+    begin(service, clock, *usual(), b'{"type": "acl", "time": 17')
+    service.appeals.dismiss("exp", "ana", "resent", refused=True)
+    _, filed = live_and_filed(service, judge)
+    assert filed.warnings[0].code == "dismissed_before"
+
+
+def test_an_exported_dismissal_does_not_cover_a_later_use_of_the_id(service, clock, judge):
+    begin(service, clock, *usual(), acl("plans", "org:acme"), use("plans"))
+    assert service.appeals.dismiss("exp", "ana", "a test").suspects == 1
+    clock.now += 1
+    send(service, use("plans", user="kim@example.org", time=clock.now))
+    live, filed = live_and_filed(service, judge)
+    assert (outcome(live), outcome(filed)) == ("blind", "blind")
+
+
+def test_an_exported_dismissal_does_not_cover_a_winners_derived_leak(service, clock, judge):
+    begin(service, clock, *usual(), access("pay", False), access_settle="0s")
+    service.commands.run("exp", "promote", "ana", "ship it")
+    clock.now += 1
+    report = event("violation", "odd", time=clock.now, kind="permission", document="pay")
+    send(service, use("pay", time=clock.now), report)
+    assert len(service.appeals.dismiss("exp", "ana", "a test").failures) == 1
+    live, filed = live_and_filed(service, judge)
+    assert (live.decision, filed.decision) == ("halt", "halt")
