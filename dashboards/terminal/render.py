@@ -6,7 +6,9 @@ from collections.abc import Iterable, Iterator
 from itertools import compress
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console, Group, JustifyMethod, RenderableType
+from rich.segment import Segment, Segments
 from rich.table import Table as Grid
 from rich.text import Text
 
@@ -27,6 +29,8 @@ from stopline.dashboards.document.text import Words, join
 
 _COLOURS: dict[Tone, str] = {"good": "green", "bad": "bold red", "wait": "yellow", "unknown": "dim"}
 _PIPED_WIDTH = 120
+_MOST_FITTED_ROWS = 100  # fitting takes a millisecond a row
+_MOST_PADDING = 60  # so that one long id does not widen every line
 
 
 def print_document(document: Document, *, answer_last: bool = False) -> None:
@@ -64,7 +68,7 @@ def _print(parts: Iterable[RenderableType]) -> None:
     out = _console()
     with out.capture() as captured:
         for part in parts:
-            out.print(part)
+            out.print(part, crop=False)
             out.print()
     print("\n".join(line.rstrip() for line in captured.get().rstrip().split("\n")), flush=True)
 
@@ -84,7 +88,8 @@ def _block(block: Block) -> RenderableType:
         case Points():
             return Group(*_lines(block.title, style="bold"), _points(block))
         case Table():
-            return Group(*_lines(block.title, style="bold"), *_lines(block.lead), _fitted(block))
+            rows = _listed(block) if len(block.rows) > _MOST_FITTED_ROWS else _fitted(block)
+            return Group(*_lines(block.title, style="bold"), *_lines(block.lead), rows)
     raise TypeError(f"a terminal cannot show {type(block).__name__}")
 
 
@@ -95,6 +100,17 @@ def _points(points: Points) -> Grid:
     for point in points.points:
         grid.add_row(_text(point.title, "bold"), _cell(Cell(point.text, badge=point.badge)))
     return grid
+
+
+def _listed(table: Table) -> Segments:
+    """A line for each row, however long, as `grep` and `less` want it."""
+    columns = []
+    for index, column in enumerate(table.columns):
+        texts = [_text(column.title).plain, *(_cell(row[index]).plain for row in table.rows)]
+        width = min(max(map(cell_len, texts)), _MOST_PADDING)
+        pad = str.rjust if column.kind == "number" else str.ljust
+        columns.append([pad(text, width + len(text) - cell_len(text)) for text in texts])
+    return Segments([Segment("  ".join(row) + "\n") for row in zip(*columns, strict=True)])
 
 
 def _fitted(table: Table) -> RenderableType:
@@ -118,6 +134,8 @@ def _grid(table: Table, *, narrow: bool) -> Grid:
 
 
 def _cell(cell: Cell, narrow: bool = False) -> Text:
+    if not (cell.badge or cell.note):
+        return _text(cell.text)
     text = Text(": ").join([*_badge(cell.badge), *_lines(cell.text)])
     if text and cell.note and not (narrow and cell.text):
         return Text(" ").join([text, _text(join(["(", cell.note, ")"]), "dim")])

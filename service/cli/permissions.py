@@ -14,7 +14,6 @@ from stopline.service.remote.api import Remote, experiment_path
 
 app = typer.Typer()
 
-_ROWS_PER_TABLE = 1_000  # a terminal lays out a whole table before it prints any of it
 _MOST_REQUESTS = 100
 
 
@@ -55,10 +54,10 @@ def print_exposures(content: bytes) -> None:
     from stopline.dashboards.terminal.render import print_blocks
 
     found, say = Exposures.model_validate_json(content), language("en", terse=True)
-    for start in range(0, len(found.rows), _ROWS_PER_TABLE):
-        print_blocks(exposure_table(found.rows[start : start + _ROWS_PER_TABLE], say))
-        print()
-    print_blocks(Paragraph(extent(found, say) if found.rows else say("exposures.none")))
+    if found.rows:
+        print_blocks(exposure_table(found.rows, say), Paragraph(extent(found, say)))
+    else:
+        print_blocks(Paragraph(say("exposures.none")))
 
 
 @app.command()

@@ -25,3 +25,14 @@ def test_a_narrow_terminal_moves_notes_down_and_names_the_column_that_it_drops(c
 
     assert rows("80") == ["a 5% (n = 1,000) " + "x" * 50]
     assert rows("60") == ["a 5%", "n = 1,000", "A wider terminal, or --json, also shows: extra."]
+
+
+def test_a_long_table_has_one_whole_line_for_each_row(capsys):
+    rows = [[Cell(f"r{n}"), Cell(str(n), "a note")] for n in range(100)]
+    odd = [[Cell("문서"), Cell("7")], [Cell("x" * 200), Cell("[red]\n\x1b")]]
+    print_blocks(Table([Column("id"), Column("n", "number")], [*rows, *odd]))
+    title, first, *_, wide, long = shown = capsys.readouterr().out.splitlines()
+    assert len(shown) == 103
+    assert (first.split(maxsplit=1), len(title)) == (["r0", "0 (a note)"], len(first))
+    assert len(wide) == len(first) - 2  # each of its two letters takes two places
+    assert long == "x" * 200 + "  [red]\\n\\x1b"
