@@ -59,6 +59,7 @@ class RowReader:
         self._columns = {name: table.header.index(name) for name in types} | columns
         self._readers: dict[str, Reader] = dict.fromkeys(types, _EventType())
         self._readers |= {field: reader_of(field, fields, table, columns) for field in columns}
+        self._names = [folded(column) for column in table.header]
         self._skipped = self._first_skipped = self._unstamped = 0
         self._seen_violation, self._repeats = False, Repeats()
 
@@ -109,10 +110,11 @@ class RowReader:
         arms = requests.columns.get(("arms", self._plan.id), pa.nulls(len(first)))
         # In a trial's table no arm gives a header away, and a name with a digit looks like an id.
         if arms.null_count:
-            names = pa.array([name.lower() for name in self._table.header if name])
+            names = pa.array([name.strip().lower() for name in self._table.header if name])
             for index in {0, *self._columns.values()}:
                 if (column := batch.columns[index]).type == pa.string():
-                    is_odd |= np.asarray(pc.is_in(pc.ascii_lower(column), names))
+                    cells = pc.ascii_lower(pc.ascii_trim_whitespace(column))
+                    is_odd |= np.asarray(pc.is_in(cells, names))
         if (has_no_id := matching(first, _STARTS_A_REQUEST).is_null()).true_count:
             is_total = matching(first, f"(?i: *({'|'.join(_TOTALS)}))").is_valid()
             is_odd |= np.asarray(pc.and_(has_no_id, pc.or_(arms.is_null(), is_total)))
@@ -163,7 +165,7 @@ class RowReader:
     def _is_no_request(self, number: int, cells: list[str], event: Event) -> bool:
         """Whether the row is empty, the header again, a remark or a total."""
         filled = [cell.strip() for cell in cells if cell.strip()]
-        if not filled or self._is_header(number, filled):
+        if not filled or self._is_header(number, cells):
             return True
         is_remark = len(filled) == 1 and _REMARK.fullmatch(filled[0])
         if not (is_remark or self._is_total(filled, cells, event)):
@@ -181,16 +183,17 @@ class RowReader:
         counts_earlier_ones = kind == "unknown" and self._seen_violation
         return bool(_SUMMARY.fullmatch(filled[0])) and (kind is None or counts_earlier_ones)
 
-    def _is_header(self, number: int, filled: list[str]) -> bool:
-        header = self._table.header
-        known = folded(header[self._fields.get("arm", min(self._fields.values()))])
-        if not any(folded(cell) == known for cell in filled):
-            return False
-        found = [name for cell in filled if (name := folded(cell).strip('"'))]
-        names = [name for column in header if (name := folded(column))]
-        if found != names and len(set(found) & set(names)) > 1:
+    def _is_header(self, number: int, cells: list[str]) -> bool:
+        header, found = self._names, [folded(cell).strip('"') for cell in cells]
+        if [*filter(None, found)] == [*filter(None, header)]:
+            return True
+        shared = {*header}.intersection(filter(None, found))
+        # A value may be a column's name too, as the role "user" and the status "error" are.
+        read = shared.intersection(found[i] for i in self._fields.values() if i < len(found))
+        names_the_arm = "arm" in self._fields and header[self._fields["arm"]] in shared
+        if len(shared) > 1 and (names_the_arm or len(read) > 1 or len(shared) > len(found) / 2):
             raise self._source.refusal(_SECOND_HEADER, number)
-        return found == names
+        return False
 
     def _violation_kind(self, cells: list[str], shifted: bool) -> str | None:
         if (index := self._fields.get("violation")) is None:

@@ -181,12 +181,26 @@ def test_a_first_row_that_is_too_long_says_nothing_of_the_usual_width(tmp_path):
     assert "hr/pay" in reading.refused[1]["context"]
 
 
-@pytest.mark.parametrize("first", ["Column1", "Column0"])
-def test_a_header_within_a_trials_table_is_no_request(tmp_path, first):
+@pytest.mark.parametrize(
+    "second",
+    [
+        "Column1,user,context,session",
+        "Column0,user,context,session",
+        "Column0, user, context, session",
+        "Column1,login,context,session",
+        "Column0,user,context,visit",
+    ],
+)
+def test_a_header_within_a_trials_table_is_no_request(tmp_path, second):
     trial, table = plan("trial = true"), "Column1,user,session,context\n1,u1,s1,kb/1\n"
     assert read(tmp_path, table * 2, trial).values("user") == ["u1", "u1"]
     with pytest.raises(UserError, match="a second header"):
-        read(tmp_path, table + f"{first},user,context,session\n2,u2,hr/pay,s2\n", trial)
+        read(tmp_path, table + f"{second}\n2,u2,hr/pay,s2\n", trial)
+
+
+def test_values_that_are_also_names_of_columns_make_no_header(tmp_path):
+    table = "user,role,status,error\nu1,user,answered,\nu2,user,error,timeout\nu3,user,error,\n"
+    assert read(tmp_path, table, plan("trial = true")).values("user") == ["u1", "u2", "u3"]
 
 
 def test_cells_taken_for_trailing_delimiters_are_noted(tmp_path):
