@@ -154,10 +154,10 @@ class Recorded(_Table):
     """Of the other experiments, so that their stamps are understood."""
     dismissed: tuple[str, ...] = ()
     """The marks of the reported failures and unconfirmed leaks that were set aside."""
-    dismissed_suspects: tuple[str, ...] = ()
-    """The ids of the suspect requests that were set aside."""
-    dismissed_lines: bool = False
-    """Whether refused lines were set aside. The export has left them out."""
+    dismissed_suspects: tuple[tuple[str, int], ...] = ()
+    """The suspect requests that were set aside: each one's id, and which use of that id it is."""
+    has_dismissals: bool = False
+    """Of any kind. Refused lines that were set aside leave no other sign in an export."""
     refused_lines: Annotated[int, Field(ge=0)] | None = None
     """How many still counted against it. It stands for the export's own `refused:` lines."""
 

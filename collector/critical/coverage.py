@@ -39,7 +39,8 @@ FROM (
 WHERE stamp.1 = {{experiment:String}}"""
 # A refused line's stamp may name an arm that the plan lacks, and so shows none.
 _ARM = "if(stamp.2 IN {arms:Array(String)}, stamp.2, '')"
-_STANDS = "written > {until:Int64} AND request_id NOT IN {dismissed:Array(String)}"
+_STANDS = """written > {until:Int64} AND request_id NOT IN {dismissed:Array(String)}
+    AND (request_id, occasion) NOT IN {exported:Array(Tuple(String, UInt16))}"""
 _AT_FAULT = f"""{_UNCHECKED} AND stamp.2 != {{baseline:String}} AND report != '{UNANSWERED}'
     AND if(report = 'uncovered', time >= {{step:Float64}}, {_STANDS})"""
 _SUSPECTS = f"SELECT request_id {_AT_FAULT} AND report != 'uncovered'"
@@ -69,6 +70,7 @@ def _parameters(rollout: Rollout, *, is_live: bool) -> dict[str, object]:
         "step": rollout.step_starts[-1] if rollout.step > 1 else 0,
         "until": rollout.dismissed.suspects_until,
         "dismissed": sorted(rollout.dismissed.suspects),
+        "exported": list(recorded.dismissed_suspects if recorded else ()),
     }
 
 
@@ -87,11 +89,13 @@ def all_suspects(store: Store, rollout: Rollout) -> list[Suspect]:
     return list(map(Suspect._make, rows))
 
 
-def dismissed_suspects(store: Store, rollout: Rollout) -> list[str]:
-    """An id that was used again, and is suspect again, is not among them."""
-    sql = f"""SELECT request_id {_UNCHECKED} AND report NOT IN ('uncovered', '{UNANSWERED}')
-        GROUP BY request_id HAVING countIf({_STANDS}) = 0 ORDER BY request_id"""
-    return [request_id for (request_id,) in store.rows(sql, **_parameters(rollout, is_live=True))]
+def dismissed_suspects(store: Store, rollout: Rollout) -> list[tuple[str, int]]:
+    """Each id with its occasion, since a later request may have the same id and still stand."""
+    sql = f"""SELECT request_id, occasion {_UNCHECKED}
+        AND report NOT IN ('uncovered', '{UNANSWERED}')
+        GROUP BY request_id, occasion HAVING countIf({_STANDS}) = 0 ORDER BY ALL"""
+    rows = store.rows(sql, **_parameters(rollout, is_live=True))
+    return [(request_id, occasion) for request_id, occasion in rows]
 
 
 def read_unchecked(store: Store, rollout: Rollout, *, is_live: bool) -> Permissions:

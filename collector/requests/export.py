@@ -96,11 +96,11 @@ def plan_text(
     rollout: Rollout,
     plans: Mapping[str, Plan],
     now: float,
-    suspects: Sequence[str] = (),
+    suspects: Sequence[tuple[str, int]] = (),
 ) -> str:
     """The plan as it was started, and what the log knows that events do not show.
 
-    `suspects` are the ids of the suspect requests that were dismissed.
+    `suspects` are the ids and occasions of the suspect requests that were dismissed.
     """
     as_of = frozen_at(rollout) or now
     ongoing = [] if rollout.paused_at is None else [(rollout.paused_at, as_of)]
@@ -119,8 +119,8 @@ def plan_text(
         f"pauses = [{', '.join(pauses)}]\n"
         f"baselines = {{{', '.join(others)}}}\n"
         f"dismissed = [{', '.join(map(_string, sorted(rollout.dismissed.reports)))}]\n"
-        f"dismissed_suspects = [{', '.join(map(_string, suspects))}]\n"
-        f"dismissed_lines = {str(rollout.dismissed.refused_until > 0).lower()}\n"
+        f"dismissed_suspects = {_encode(suspects).decode()}\n"
+        f"has_dismissals = {str(rollout.has_logged('dismiss')).lower()}\n"
         f"refused_lines = {_refused_lines(store, rollout, now)}\n"
     )
 

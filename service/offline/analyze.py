@@ -116,9 +116,7 @@ def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgem
     if recorded := plan.recorded:
         pauses = tuple((start.timestamp(), end.timestamp()) for start, end in recorded.pauses)
         starts = tuple(start.timestamp() for start in recorded.step_starts)
-        dismissed = Dismissal(
-            reports=frozenset(recorded.dismissed), suspects=frozenset(recorded.dismissed_suspects)
-        )
+        dismissed = Dismissal(reports=frozenset(recorded.dismissed))
         rollout = Rollout(plan, starts, pauses=pauses, dismissed=dismissed)
         newest = recorded.as_of.timestamp()
     scanner = Scanner(store, time.time)
@@ -127,7 +125,7 @@ def judge(store: Store, plan: Plan, reviewed_at: Iterable[float] = ()) -> Judgem
     seen = observer.observe(rollout, newest)
     findings = attribute(scanner.failures, rollout)
     verdict = settle(with_unlisted(assess(rollout, seen), observer.unlisted), rollout, findings)
-    if recorded and (recorded.dismissed or recorded.dismissed_suspects or recorded.dismissed_lines):
+    if recorded and recorded.has_dismissals:
         note = Note(code="dismissed_before", message="evidence was dismissed before the export")
         verdict = verdict.model_copy(update={"warnings": [note, *verdict.warnings]})
     return Judgement(verdict, rollout, seen, findings, observer.facts)

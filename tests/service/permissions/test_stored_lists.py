@@ -138,13 +138,28 @@ def test_an_export_says_that_refused_lines_were_dismissed(service, clock, judge)
     assert filed.warnings[0].code == "dismissed_before"
 
 
-def test_an_exported_dismissal_does_not_cover_a_later_use_of_the_id(service, clock, judge):
+@pytest.mark.parametrize(
+    ("arm", "is_promoted", "right", "suspects"),
+    [
+        ("candidate", False, "blind", ["1 request"]),
+        ("control", False, "hold", []),  # for the id, which two users had
+        ("candidate", True, "promote", []),
+    ],
+)
+def test_an_exported_dismissal_covers_only_the_use_of_an_id_that_was_dismissed(
+    service, clock, judge, arm, is_promoted, right, suspects
+):
     begin(service, clock, *usual(), acl("plans", "org:acme"), use("plans"))
     assert service.appeals.dismiss("exp", "ana", "a test").suspects == 1
-    clock.now += 1
-    send(service, use("plans", user="kim@example.org", time=clock.now))
+    if is_promoted:
+        service.commands.run("exp", "promote", "ana", "ship it")
+    clock.now += 5
+    send(service, use("plans", user="kim@example.org", time=clock.now, arm=arm))
     live, filed = live_and_filed(service, judge)
-    assert (outcome(live), outcome(filed)) == ("blind", "blind")
+    for verdict in live, filed:
+        said = (reason.message.partition(" may have leaked") for reason in verdict.reasons)
+        assert (outcome(verdict), [who for who, found, _ in said if found]) == (right, suspects)
+    assert filed.warnings[0].code == "dismissed_before"
 
 
 def test_an_exported_dismissal_does_not_cover_a_winners_derived_leak(service, clock, judge):
