@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import zip_longest
 from typing import Any
 
 import msgspec
@@ -184,14 +185,16 @@ class RowReader:
         return bool(_SUMMARY.fullmatch(filled[0])) and (kind is None or counts_earlier_ones)
 
     def _is_header(self, number: int, cells: list[str]) -> bool:
-        header, found = self._names, [folded(cell).strip('"') for cell in cells]
-        if [*filter(None, found)] == [*filter(None, header)]:
+        header = self._names
+        pairs = [*zip_longest((folded(cell).strip('"') for cell in cells), header, fillvalue="")]
+        if all(cell == name for cell, name in pairs):
             return True
-        shared = {*header}.intersection(filter(None, found))
-        # A value may be a column's name too, as the role "user" and the status "error" are.
-        read = shared.intersection(found[i] for i in self._fields.values() if i < len(found))
+        shared = {cell for cell, _ in pairs if cell}.intersection(header)
+        # A value may be the name of some ignored column, as the status "error" often is.
+        telling = {header[index] for index in self._fields.values()}
+        telling.update(name for cell, name in pairs if cell == name)
         names_the_arm = "arm" in self._fields and header[self._fields["arm"]] in shared
-        if len(shared) > 1 and (names_the_arm or len(read) > 1 or len(shared) > len(found) / 2):
+        if len(shared if names_the_arm else shared & telling) > 1:
             raise self._source.refusal(_SECOND_HEADER, number)
         return False
 

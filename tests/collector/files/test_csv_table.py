@@ -189,6 +189,8 @@ def test_a_first_row_that_is_too_long_says_nothing_of_the_usual_width(tmp_path):
         "Column0, user, context, session",
         "Column1,login,context,session",
         "Column0,user,context,visit",
+        "Column1,login,context,visit",
+        "Column1,user,docs,visit",
     ],
 )
 def test_a_header_within_a_trials_table_is_no_request(tmp_path, second):
@@ -198,9 +200,22 @@ def test_a_header_within_a_trials_table_is_no_request(tmp_path, second):
         read(tmp_path, table + f"{second}\n2,u2,hr/pay,s2\n", trial)
 
 
-def test_values_that_are_also_names_of_columns_make_no_header(tmp_path):
-    table = "user,role,status,error\nu1,user,answered,\nu2,user,error,timeout\nu3,user,error,\n"
-    assert read(tmp_path, table, plan("trial = true")).values("user") == ["u1", "u2", "u3"]
+def test_a_header_whose_unnamed_column_has_moved_is_another_header(tmp_path):
+    table = "user,arm,,context\nu1,control,s1,kb/1\nuser,arm,context,\nu2,candidate,hr/pay,s2\n"
+    with pytest.raises(UserError, match="a second header"):
+        read(tmp_path, table)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "user,role,status,error\nu1,user,answered,\nu2,user,error,timeout\n",
+        "user,role,status,error,timeout\nu1,user,answered,,30\nu2,user,error,timeout,30\n",
+        "user,groups,admin,status,error\nu1,staff,no,answered,\nu2,admin,yes,error,timeout\n",
+    ],
+)
+def test_values_that_are_also_names_of_columns_make_no_header(tmp_path, table):
+    assert read(tmp_path, table, plan("trial = true")).values("user") == ["u1", "u2"]
 
 
 def test_cells_taken_for_trailing_delimiters_are_noted(tmp_path):
