@@ -43,12 +43,12 @@ class Dismissal(BaseModel):
     """The marks of reported failures and unconfirmed leaks."""
     suspects_until: int = 0
     """Every suspect request that was written to `findings` up to this mark."""
-    suspects: frozenset[str] = frozenset()
-    """These requests, if they are suspect."""
+    suspects: dict[str, int] = {}
+    """The same, for requests that were named. What is found of such an id later still stands."""
     refused_until: int = 0
     """Every refused line that had arrived by this microsecond."""
 
-    @field_serializer("reports", "suspects")
+    @field_serializer("reports")
     def _in_order(self, names: frozenset[str]) -> list[str]:
         return sorted(names)
 
@@ -121,6 +121,11 @@ class Rollout:
         """Both together, for people to read."""
         remarks = sorted(self.remarks, key=lambda entry: entry.time)
         return [*self.log[:1], *heapq.merge(self.log[1:], remarks, key=lambda entry: entry.time)]
+
+    @property
+    def frozen_as_of(self) -> float | None:
+        """When the look was taken that promotion or archiving made final."""
+        return self.frozen.as_of.timestamp() if self.frozen and self.frozen.as_of else None
 
     @property
     def step(self) -> int:

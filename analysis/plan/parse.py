@@ -17,6 +17,8 @@ from stopline.analysis.plan.validate import KeyPath, Problem
 from stopline.analysis.text import nearest, printable, quote
 
 MAX_PLAN_BYTES = 65_536
+MAX_EXPORTED_PLAN_BYTES = 64 * 2**20
+"""With its `[recorded]` table, which names everything that was dismissed."""
 
 _ABSENT = object()
 _LONGEST_VALUE_LINES = 50
@@ -49,8 +51,10 @@ class PlanError(UserError):
 
 
 def decode_plan(data: bytes, source: str) -> str:
-    if len(data) > MAX_PLAN_BYTES:
+    if len(data.partition(b"\n[recorded]")[0]) > MAX_PLAN_BYTES:
         raise PlanError(f"{source}: a plan is at most {MAX_PLAN_BYTES:,} bytes; is this a plan?")
+    if len(data) > MAX_EXPORTED_PLAN_BYTES:
+        raise PlanError(f"{source}: its [recorded] table is over {MAX_EXPORTED_PLAN_BYTES:,} bytes")
     try:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:

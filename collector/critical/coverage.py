@@ -30,16 +30,18 @@ _IS_ANYS = f"""NOT has(stamps.1, {{experiment:String}})
     AND (empty(stamps) OR NOT hasAll(arrayConcat({{others:Array(String)}}, ({_STARTED})), stamps.1))
 """
 # Where versions disagree about the arm, the request counts in each.
-_UNCHECKED = f"""
+_EVER_UNCHECKED = f"""
 FROM (
     SELECT *, arrayJoin(if({_IS_ANYS}, [({{experiment:String}}, '')], stamps)) AS stamp
-    FROM findings FINAL WHERE rule = '{UNCHECKED}' AND standing
+    FROM findings FINAL WHERE rule = '{UNCHECKED}'
         AND (revoked_at = 0 OR time - revoked_at < {{revoke_within:Float64}})
 )
 WHERE stamp.1 = {{experiment:String}}"""
+_UNCHECKED = f"{_EVER_UNCHECKED} AND standing"
 # A refused line's stamp may name an arm that the plan lacks, and so shows none.
 _ARM = "if(stamp.2 IN {arms:Array(String)}, stamp.2, '')"
-_STANDS = """written > {until:Int64} AND request_id NOT IN {dismissed:Array(String)}
+_STANDS = """written > {until:Int64}
+    AND written > transform(request_id, {named:Array(String)}, {marks:Array(Int64)}, toInt64(0))
     AND (request_id, occasion) NOT IN {exported:Array(Tuple(String, UInt16))}"""
 _AT_FAULT = f"""{_UNCHECKED} AND stamp.2 != {{baseline:String}} AND report != '{UNANSWERED}'
     AND if(report = 'uncovered', time >= {{step:Float64}}, {_STANDS})"""
@@ -69,15 +71,20 @@ def _parameters(rollout: Rollout, *, is_live: bool) -> dict[str, object]:
         "started": rollout.started_at * is_live,
         "step": rollout.step_starts[-1] if rollout.step > 1 else 0,
         "until": rollout.dismissed.suspects_until,
-        "dismissed": sorted(rollout.dismissed.suspects),
+        "named": list(rollout.dismissed.suspects),
+        "marks": list(rollout.dismissed.suspects.values()),
         "exported": list(recorded.dismissed_suspects if recorded else ()),
     }
 
 
-def suspects_among(store: Store, rollout: Rollout, requests: Collection[str]) -> list[str]:
-    sql = f"{_SUSPECTS} AND request_id IN {{requests:Array(String)}}"
+def suspects_among(
+    store: Store, rollout: Rollout, requests: Collection[str]
+) -> list[tuple[str, int]]:
+    """Each one's id and when it was written, the newest last."""
+    sql = f"""SELECT request_id, written {_AT_FAULT} AND report != 'uncovered'
+        AND request_id IN {{requests:Array(String)}} ORDER BY written"""
     rows = store.rows(sql, requests=list(requests), **_parameters(rollout, is_live=True))
-    return [request_id for (request_id,) in rows]
+    return [(request_id, written) for request_id, written in rows]
 
 
 def all_suspects(store: Store, rollout: Rollout) -> list[Suspect]:
@@ -91,11 +98,34 @@ def all_suspects(store: Store, rollout: Rollout) -> list[Suspect]:
 
 def dismissed_suspects(store: Store, rollout: Rollout) -> list[tuple[str, int]]:
     """Each id with its occasion, since a later request may have the same id and still stand."""
-    sql = f"""SELECT request_id, occasion {_UNCHECKED}
-        AND report NOT IN ('uncovered', '{UNANSWERED}')
-        GROUP BY request_id, occasion HAVING countIf({_STANDS}) = 0 ORDER BY ALL"""
-    rows = store.rows(sql, **_parameters(rollout, is_live=True))
-    return [(request_id, occasion) for request_id, occasion in rows]
+    about = _parameters(rollout, is_live=True)
+    is_suspect = f"report NOT IN ('uncovered', '{UNANSWERED}')"
+    rows = store.rows(
+        f"""SELECT request_id, occasion {_UNCHECKED} AND {is_suspect}
+        GROUP BY request_id, occasion HAVING countIf({_STANDS}) = 0""",
+        **about,
+    )
+    # A finding that changed after the freeze no longer shows whether it was dismissed by then.
+    if (stood := _frozen_suspects(rollout)) is not None:
+        changed = f"""SELECT request_id, occasion {_EVER_UNCHECKED}
+            AND written > {{frozen:Float64}} * 1e6 AND request_id NOT IN {{stood:Array(String)}}
+            AND request_id IN (
+                SELECT request_id FROM findings
+                WHERE rule = '{UNCHECKED}' AND {is_suspect} AND recorded_at <= {{frozen:Float64}}
+            )"""
+        rows = [*rows, *store.rows(changed, frozen=rollout.frozen_as_of, stood=stood, **about)]
+    return sorted({(request_id, occasion) for request_id, occasion in rows})
+
+
+def _frozen_suspects(rollout: Rollout) -> list[str] | None:
+    """Those that stood at the freeze, if some had been dismissed and its look names all others."""
+    dismissed = rollout.dismissed
+    if not (rollout.frozen and (dismissed.suspects_until or dismissed.suspects)):
+        return None
+    check = rollout.frozen.checks.get("coverage")
+    figures = check.model_dump() if check else {}
+    named: list[str] = figures.get("suspect_requests", [])
+    return named if figures.get("unchecked") == len(named) else None
 
 
 def read_unchecked(store: Store, rollout: Rollout, *, is_live: bool) -> Permissions:

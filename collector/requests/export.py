@@ -85,12 +85,6 @@ _REAL_STAMPS = "mapFilter((id, arm) -> NOT has({trials:Array(String)}, id), arms
 _AS_SENT = "output_format_json_escape_forward_slashes = 0, max_block_size = 4096"
 
 
-def frozen_at(rollout: Rollout) -> float | None:
-    """When the look was taken that promotion or archiving made final."""
-    frozen = rollout.frozen
-    return frozen.as_of.timestamp() if frozen and frozen.as_of else None
-
-
 def plan_text(
     store: Store,
     rollout: Rollout,
@@ -102,7 +96,7 @@ def plan_text(
 
     `suspects` are the ids and occasions of the suspect requests that were dismissed.
     """
-    as_of = frozen_at(rollout) or now
+    as_of = rollout.frozen_as_of or now
     ongoing = [] if rollout.paused_at is None else [(rollout.paused_at, as_of)]
     pauses = [_times(pause) for pause in (*rollout.pauses, *ongoing)]
     others = (
@@ -150,7 +144,7 @@ def event_lines(
             unreadable_since=refusals.unreadable_since(rollout),
             started=rollout.started_at - CLOCK_SKEW_SECONDS,
             ended=rollout.ended_at or _NEVER,
-            until=round((frozen_at(rollout) or _NEVER) * 1e6),
+            until=round((rollout.frozen_as_of or _NEVER) * 1e6),
         )
         for line, salvaged, unread in rows:
             yield _as_refused(line, unread) if salvaged else line.encode()

@@ -30,10 +30,10 @@ _LINES_PER_UPDATE = 4_096
 
 def read_plan(path: Path, *, to_start: bool = False) -> tuple["Plan", str]:
     """The plan, and its text."""
-    from stopline.analysis.plan.parse import MAX_PLAN_BYTES, decode_plan, parse_plan
+    from stopline.analysis.plan.parse import MAX_EXPORTED_PLAN_BYTES, decode_plan, parse_plan
 
     with path.open("rb") as file:
-        text = decode_plan(file.read(MAX_PLAN_BYTES + 1), str(path))
+        text = decode_plan(file.read(MAX_EXPORTED_PLAN_BYTES + 1), str(path))
     return parse_plan(text, str(path), to_start=to_start), text
 
 

@@ -139,7 +139,7 @@ class Appeals:
     ) -> tuple[int, Dismissal]:
         if requests is not None:
             named = suspects_among(self.store, rollout, requests)
-            return len(named), Dismissal(suspects=frozenset(named))
+            return len(named), Dismissal(suspects=dict(named))
         seen = read_unchecked(self.store, rollout, is_live=True)
         newest = max((row.newest for row in seen.unchecked), default=0)
         return suspects(seen, rollout.plan.candidates).total(), Dismissal(suspects_until=newest)
@@ -187,7 +187,7 @@ def _were_dismissed(rollout: Rollout, findings: Findings, requests: Collection[s
     if requests is None:
         return rollout.has_logged("dismiss")
     failed = {claim.failure.request_id for claim in findings.claims if claim.effect == "dismissed"}
-    return bool(requests) and set(requests) <= failed | rollout.dismissed.suspects
+    return bool(requests) and set(requests) <= failed.union(rollout.dismissed.suspects)
 
 
 def _counted(failures: list[Failure], suspects: int) -> str:

@@ -112,6 +112,8 @@ def test_a_plan_saved_by_notepad_is_read_or_explained():
         decode_plan(STARTER.encode("utf-16"), "p")
     with pytest.raises(PlanError, match="at most 65,536 bytes"):
         decode_plan(b"#" * (MAX_PLAN_BYTES + 1), "p")
+    with pytest.raises(PlanError, match="over 67,108,864 bytes"):
+        decode_plan(b"\n[recorded]\n" + b"#" * 2**26, "p")
 
 
 @given(

@@ -4,7 +4,7 @@ from contextlib import closing
 
 import pytest
 
-from stopline.analysis.plan.parse import parse_plan
+from stopline.analysis.plan.parse import decode_plan, parse_plan
 from stopline.collector.critical.coverage import dismissed_suspects
 from stopline.collector.requests import export
 from stopline.service.runtime.service import Service
@@ -31,7 +31,8 @@ def live_and_filed(service, judge):
     plans, findings = service.rollouts.plans, service.failures.standing.of("exp")
     lines = export.event_lines(service.store, rollout, findings, plans)
     suspects = dismissed_suspects(service.store, rollout)
-    plan = parse_plan(export.plan_text(service.store, rollout, plans, service.clock(), suspects))
+    text = export.plan_text(service.store, rollout, plans, service.clock(), suspects)
+    plan = parse_plan(decode_plan(text.encode(), "plan.toml"))
     return live, judge(plan, [line.rstrip() for line in lines])
 
 
@@ -160,6 +161,53 @@ def test_an_exported_dismissal_covers_only_the_use_of_an_id_that_was_dismissed(
         said = (reason.message.partition(" may have leaked") for reason in verdict.reasons)
         assert (outcome(verdict), [who for who, found, _ in said if found]) == (right, suspects)
     assert filed.warnings[0].code == "dismissed_before"
+
+
+def test_a_dismissal_by_id_does_not_cover_a_later_use_of_the_id(service, clock, judge):
+    begin(service, clock, *usual(), acl("plans", "org:acme"), use("plans"))
+    service.appeals.dismiss("exp", "ana", "a test", requests=["odd"])
+    assert [outcome(each) for each in live_and_filed(service, judge)] == ["promote", "promote"]
+    clock.now += 5
+    send(service, use("plans", user="kim@example.org", time=clock.now))
+    assert [outcome(each) for each in live_and_filed(service, judge)] == ["blind", "blind"]
+    assert service.appeals.dismiss("exp", "ana", "another", requests=["odd"]).suspects == 1
+    assert [outcome(each) for each in live_and_filed(service, judge)] == ["hold", "hold"]
+
+
+@pytest.mark.parametrize(
+    "later",
+    [
+        use("plans", org="acme"),
+        acl("plans", "everyone", time=T0 - 1),
+        use("plans", user="kim@example.org", time=T0 - 1),
+    ],
+    ids=["resent", "backdated", "an earlier use of the id"],
+)
+@pytest.mark.parametrize(("command", "right"), [("promote", "promote"), ("archive", "blind")])
+def test_what_comes_after_a_freeze_changes_no_suspect_of_an_export(
+    service, clock, judge, later, command, right
+):
+    begin(service, clock, *usual(), acl("plans", "org:acme"), use("plans"))
+    service.appeals.dismiss("exp", "ana", "a test")
+    if command == "archive":
+        send(service, use("plans", request_id="second"))
+        service.commands.run("exp", "halt", "ana", "a doubt")
+    service.commands.run("exp", command, "ana", "it is over")
+    _, before = live_and_filed(service, judge)
+    clock.now += 5
+    send(service, later, use("plans", request_id="second", org="acme"))
+    _, after = live_and_filed(service, judge)
+    assert outcome(after) == right
+    assert after.reasons == before.reasons
+
+
+def test_an_export_with_thousands_of_dismissed_suspects_is_read(service, clock, judge):
+    many = (use("plans", request_id=f"{number:036}") for number in range(2_000))
+    begin(service, clock, *usual(), acl("plans", "org:acme"), *many)
+    assert service.appeals.dismiss("exp", "ana", "a test").suspects == 2_000
+    live, filed = live_and_filed(service, judge)
+    assert permission_row(filed) == permission_row(live)
+    assert not any("may have leaked" in reason.message for reason in filed.reasons)
 
 
 def test_an_exported_dismissal_does_not_cover_a_winners_derived_leak(service, clock, judge):
