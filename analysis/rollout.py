@@ -34,6 +34,10 @@ class ChangedError(RefusedError):
     """The rollout is no longer as the author of a command saw it."""
 
 
+Occasion = tuple[str, int]
+"""A request's id, and which use of that id it is."""
+
+
 class Dismissal(BaseModel):
     """What an admin has set aside. Several add up."""
 
@@ -44,7 +48,7 @@ class Dismissal(BaseModel):
     suspects_until: int = 0
     """Every suspect request that was written to `findings` up to this mark."""
     suspects: dict[str, int] = {}
-    """The same, for requests that were named. What is found of such an id later still stands."""
+    """The same, for requests that were named: a later use of such an id still stands."""
     refused_until: int = 0
     """Every refused line that had arrived by this microsecond."""
 
@@ -81,6 +85,8 @@ class Entry(BaseModel):
     """The evidence, on `halt`, `would_halt` and `regress`."""
     verdict: Verdict | None = None
     """The look that is frozen by `promote` or `archive`."""
+    dismissed_at_freeze: tuple[Occasion, ...] = ()
+    """The suspects that it did not count. Later events can change the findings that show them."""
     dismissed: Dismissal | None = None
     remark: bool = False
     """It changes nothing, and is kept for its reason: an acknowledgement, or a repeated command."""
@@ -109,6 +115,7 @@ class Rollout:
     promoted_at: float | None = None
     archived_at: float | None = None
     frozen: Verdict | None = None
+    dismissed_at_freeze: tuple[Occasion, ...] = ()
     dismissed: Dismissal = NOTHING
     regressions: tuple[Entry, ...] = ()
     """The `regress` entries since the last `recover`."""
@@ -121,11 +128,6 @@ class Rollout:
         """Both together, for people to read."""
         remarks = sorted(self.remarks, key=lambda entry: entry.time)
         return [*self.log[:1], *heapq.merge(self.log[1:], remarks, key=lambda entry: entry.time)]
-
-    @property
-    def frozen_as_of(self) -> float | None:
-        """When the look was taken that promotion or archiving made final."""
-        return self.frozen.as_of.timestamp() if self.frozen and self.frozen.as_of else None
 
     @property
     def step(self) -> int:
@@ -369,6 +371,7 @@ def _transition(rollout: Rollout, entry: Entry) -> Rollout:
     if entry.action in ("regress", "recover"):
         standing = (*rollout.regressions, entry) if entry.action == "regress" else ()
         return replace(rollout, regressions=standing)
+    rollout = replace(rollout, dismissed_at_freeze=entry.dismissed_at_freeze)
     if entry.action == "promote" and entry.verdict is not None:
         winner = entry.verdict.winner
         return replace(rollout, winner=winner, promoted_at=entry.time, frozen=entry.verdict)

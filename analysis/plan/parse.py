@@ -51,7 +51,7 @@ class PlanError(UserError):
 
 
 def decode_plan(data: bytes, source: str) -> str:
-    if len(data.partition(b"\n[recorded]")[0]) > MAX_PLAN_BYTES:
+    if len(data.partition(b"\n[recorded]")[0].rstrip()) > MAX_PLAN_BYTES:
         raise PlanError(f"{source}: a plan is at most {MAX_PLAN_BYTES:,} bytes; is this a plan?")
     if len(data) > MAX_EXPORTED_PLAN_BYTES:
         raise PlanError(f"{source}: its [recorded] table is over {MAX_EXPORTED_PLAN_BYTES:,} bytes")

@@ -7,7 +7,7 @@ from stopline.analysis.critical.exposures import Suspect
 from stopline.analysis.critical.failure import MATCHED, UNANSWERED, UNCHECKED
 from stopline.analysis.critical.promoted import Checked
 from stopline.analysis.plan.metrics import ANSWERING
-from stopline.analysis.rollout import Rollout
+from stopline.analysis.rollout import Occasion, Rollout
 from stopline.analysis.stats.observation import Permissions, Unchecked
 from stopline.collector.events.schema import MAX_SECONDS_AHEAD, PERMISSIONS, WITHDRAWN
 from stopline.collector.requests.refusals import ABOUT_NOTHING
@@ -30,14 +30,13 @@ _IS_ANYS = f"""NOT has(stamps.1, {{experiment:String}})
     AND (empty(stamps) OR NOT hasAll(arrayConcat({{others:Array(String)}}, ({_STARTED})), stamps.1))
 """
 # Where versions disagree about the arm, the request counts in each.
-_EVER_UNCHECKED = f"""
+_UNCHECKED = f"""
 FROM (
     SELECT *, arrayJoin(if({_IS_ANYS}, [({{experiment:String}}, '')], stamps)) AS stamp
-    FROM findings FINAL WHERE rule = '{UNCHECKED}'
+    FROM findings FINAL WHERE rule = '{UNCHECKED}' AND standing
         AND (revoked_at = 0 OR time - revoked_at < {{revoke_within:Float64}})
 )
 WHERE stamp.1 = {{experiment:String}}"""
-_UNCHECKED = f"{_EVER_UNCHECKED} AND standing"
 # A refused line's stamp may name an arm that the plan lacks, and so shows none.
 _ARM = "if(stamp.2 IN {arms:Array(String)}, stamp.2, '')"
 _STANDS = """written > {until:Int64}
@@ -96,36 +95,15 @@ def all_suspects(store: Store, rollout: Rollout) -> list[Suspect]:
     return list(map(Suspect._make, rows))
 
 
-def dismissed_suspects(store: Store, rollout: Rollout) -> list[tuple[str, int]]:
-    """Each id with its occasion, since a later request may have the same id and still stand."""
-    about = _parameters(rollout, is_live=True)
-    is_suspect = f"report NOT IN ('uncovered', '{UNANSWERED}')"
-    rows = store.rows(
-        f"""SELECT request_id, occasion {_UNCHECKED} AND {is_suspect}
-        GROUP BY request_id, occasion HAVING countIf({_STANDS}) = 0""",
-        **about,
-    )
-    # A finding that changed after the freeze no longer shows whether it was dismissed by then.
-    if (stood := _frozen_suspects(rollout)) is not None:
-        changed = f"""SELECT request_id, occasion {_EVER_UNCHECKED}
-            AND written > {{frozen:Float64}} * 1e6 AND request_id NOT IN {{stood:Array(String)}}
-            AND request_id IN (
-                SELECT request_id FROM findings
-                WHERE rule = '{UNCHECKED}' AND {is_suspect} AND recorded_at <= {{frozen:Float64}}
-            )"""
-        rows = [*rows, *store.rows(changed, frozen=rollout.frozen_as_of, stood=stood, **about)]
-    return sorted({(request_id, occasion) for request_id, occasion in rows})
-
-
-def _frozen_suspects(rollout: Rollout) -> list[str] | None:
-    """Those that stood at the freeze, if some had been dismissed and its look names all others."""
-    dismissed = rollout.dismissed
-    if not (rollout.frozen and (dismissed.suspects_until or dismissed.suspects)):
-        return None
-    check = rollout.frozen.checks.get("coverage")
-    figures = check.model_dump() if check else {}
-    named: list[str] = figures.get("suspect_requests", [])
-    return named if figures.get("unchecked") == len(named) else None
+def dismissed_suspects(store: Store, rollout: Rollout) -> tuple[Occasion, ...]:
+    """As of the freeze, if there was one. A later request may have the same id and still stand."""
+    if rollout.frozen:
+        return rollout.dismissed_at_freeze
+    sql = f"""SELECT request_id, occasion {_UNCHECKED}
+        AND report NOT IN ('uncovered', '{UNANSWERED}')
+        GROUP BY request_id, occasion HAVING countIf({_STANDS}) = 0 ORDER BY ALL"""
+    rows = store.rows(sql, **_parameters(rollout, is_live=True))
+    return tuple((request_id, occasion) for request_id, occasion in rows)
 
 
 def read_unchecked(store: Store, rollout: Rollout, *, is_live: bool) -> Permissions:

@@ -10,7 +10,7 @@ from stopline.analysis.critical.failure import DUPLICATE_TICKET, UNANSWERED, UNC
 from stopline.analysis.critical.findings import Findings
 from stopline.analysis.decision import refused_lines
 from stopline.analysis.plan.model import Plan
-from stopline.analysis.rollout import Rollout
+from stopline.analysis.rollout import Occasion, Rollout
 from stopline.analysis.text import moment
 from stopline.collector.events.fields import Field
 from stopline.collector.events.lines import REFUSED_MARK
@@ -85,36 +85,42 @@ _REAL_STAMPS = "mapFilter((id, arm) -> NOT has({trials:Array(String)}, id), arms
 _AS_SENT = "output_format_json_escape_forward_slashes = 0, max_block_size = 4096"
 
 
+def frozen_at(rollout: Rollout) -> float | None:
+    """When the look was taken that promotion or archiving made final."""
+    frozen = rollout.frozen
+    return frozen.as_of.timestamp() if frozen and frozen.as_of else None
+
+
 def plan_text(
     store: Store,
     rollout: Rollout,
     plans: Mapping[str, Plan],
     now: float,
-    suspects: Sequence[tuple[str, int]] = (),
+    suspects: Sequence[Occasion] = (),
 ) -> str:
     """The plan as it was started, and what the log knows that events do not show.
 
-    `suspects` are the ids and occasions of the suspect requests that were dismissed.
+    `suspects` are the suspect requests that were dismissed.
     """
-    as_of = rollout.frozen_as_of or now
+    as_of = frozen_at(rollout) or now
     ongoing = [] if rollout.paused_at is None else [(rollout.paused_at, as_of)]
     pauses = [_times(pause) for pause in (*rollout.pauses, *ongoing)]
     others = (
-        f"{_string(p.id)} = {_string(p.baseline)}"
+        f"{_toml(p.id)} = {_toml(p.baseline)}"
         for p in plans.values()
         if p.id != rollout.plan.id and not p.trial
     )
     return (
         f"{(rollout.log[0].plan or '').rstrip()}\n\n"
-        "# Added by `stopline export`. The plan's hash does not cover it.\n"
         "[recorded]\n"
+        "# Added by `stopline export`. The plan's hash does not cover it.\n"
         f"as_of = {moment(as_of).isoformat()}\n"
         f"step_starts = {_times(rollout.step_starts)}\n"
         f"pauses = [{', '.join(pauses)}]\n"
         f"baselines = {{{', '.join(others)}}}\n"
-        f"dismissed = [{', '.join(map(_string, sorted(rollout.dismissed.reports)))}]\n"
-        f"dismissed_suspects = {_encode(suspects).decode()}\n"
-        f"has_dismissals = {str(rollout.has_logged('dismiss')).lower()}\n"
+        f"dismissed = {_toml(sorted(rollout.dismissed.reports))}\n"
+        f"dismissed_suspects = {_toml(suspects)}\n"
+        f"has_dismissals = {_toml(rollout.has_logged('dismiss'))}\n"
         f"refused_lines = {_refused_lines(store, rollout, now)}\n"
     )
 
@@ -144,7 +150,7 @@ def event_lines(
             unreadable_since=refusals.unreadable_since(rollout),
             started=rollout.started_at - CLOCK_SKEW_SECONDS,
             ended=rollout.ended_at or _NEVER,
-            until=round((rollout.frozen_as_of or _NEVER) * 1e6),
+            until=round((frozen_at(rollout) or _NEVER) * 1e6),
         )
         for line, salvaged, unread in rows:
             yield _as_refused(line, unread) if salvaged else line.encode()
@@ -206,5 +212,6 @@ def _times(seconds: Sequence[float]) -> str:
     return f"[{', '.join(moment(each).isoformat() for each in seconds)}]"
 
 
-def _string(text: str) -> str:
-    return _encode(text).decode()
+def _toml(value: object) -> str:
+    """Text, numbers and their lists are as in JSON, but for one character that TOML forbids."""
+    return _encode(value).decode().replace("\x7f", "\\u007f")

@@ -6,6 +6,8 @@ from typing import Literal
 
 from stopline.analysis.rollout import Action, Entry, RefusedError, Rollout, has_same_words, refusal
 from stopline.analysis.verdict import Reason, Verdict
+from stopline.collector.critical.coverage import dismissed_suspects
+from stopline.collector.store.client import Store
 from stopline.service.runtime.ingest import OVERDUE_SECONDS
 from stopline.service.runtime.looks import Monitor
 from stopline.service.runtime.pipeline import Pipeline
@@ -18,6 +20,7 @@ _RESENT_WITHIN_SECONDS = 60
 
 @dataclass(frozen=True)
 class Commands:
+    store: Store
     rollouts: Rollouts
     pipeline: Pipeline
     monitor: Monitor
@@ -68,10 +71,11 @@ class Commands:
             raise changed_meanwhile(asked)
         look = None if action in ("pause", "resume") else self._look_before(action, rollout)
         _refuse_another(look.winner if look else None, winner, asked)
-        frozen = None if action == "advance" else look
-        return asked.model_copy(
-            update={"expects": rollout.version, "time": self.clock(), "verdict": frozen}
-        )
+        entry = asked.model_copy(update={"expects": rollout.version, "time": self.clock()})
+        if action not in ("promote", "archive"):
+            return entry
+        dismissed = dismissed_suspects(self.store, rollout)
+        return entry.model_copy(update={"verdict": look, "dismissed_at_freeze": dismissed})
 
     def _look_before(self, action: Action, rollout: Rollout) -> Verdict:
         experiment = rollout.plan.id

@@ -111,7 +111,7 @@ class Service:
             feed_health=lambda heard: self.feed.health(heard) if self.feed else FeedHealth(heard),
             clock=clock,
         )
-        self.commands = Commands(rollouts, pipeline, self.monitor, clock)
+        self.commands = Commands(store, rollouts, pipeline, self.monitor, clock)
         self.appeals = Appeals(store, rollouts, pipeline, self.monitor, integrity, clock)
         self.access = Access(store, scanner, pipeline, clock)
         self.deletions = Deletions(

@@ -201,8 +201,21 @@ def test_what_comes_after_a_freeze_changes_no_suspect_of_an_export(
     assert after.reasons == before.reasons
 
 
+def test_a_suspect_first_found_after_a_freeze_is_not_exported_as_dismissed(service, clock):
+    begin(service, clock, *usual(), acl("plans", "org:acme"), use("plans"))
+    send(service, acl("wiki", "everyone"), use("wiki", request_id="sound"))
+    service.appeals.dismiss("exp", "ana", "a test")
+    service.commands.run("exp", "promote", "ana", "ship it")
+    clock.now += 5
+    send(service, acl("wiki", "org:acme", time=T0 - 1))
+    service.commands.run("exp", "archive", "ana", "it is over")
+    with closing(Service(service.store, clock)) as restarted:
+        restarted.rollouts.sync()
+        assert dismissed_suspects(service.store, restarted.rollouts["exp"]) == (("odd", 0),)
+
+
 def test_an_export_with_thousands_of_dismissed_suspects_is_read(service, clock, judge):
-    many = (use("plans", request_id=f"{number:036}") for number in range(2_000))
+    many = (use("plans", request_id=f"{number:036}'\x7f") for number in range(2_000))
     begin(service, clock, *usual(), acl("plans", "org:acme"), *many)
     assert service.appeals.dismiss("exp", "ana", "a test").suspects == 2_000
     live, filed = live_and_filed(service, judge)
