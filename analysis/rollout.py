@@ -115,7 +115,6 @@ class Rollout:
     promoted_at: float | None = None
     archived_at: float | None = None
     frozen: Verdict | None = None
-    dismissed_at_freeze: tuple[Occasion, ...] = ()
     dismissed: Dismissal = NOTHING
     regressions: tuple[Entry, ...] = ()
     """The `regress` entries since the last `recover`."""
@@ -371,7 +370,6 @@ def _transition(rollout: Rollout, entry: Entry) -> Rollout:
     if entry.action in ("regress", "recover"):
         standing = (*rollout.regressions, entry) if entry.action == "regress" else ()
         return replace(rollout, regressions=standing)
-    rollout = replace(rollout, dismissed_at_freeze=entry.dismissed_at_freeze)
     if entry.action == "promote" and entry.verdict is not None:
         winner = entry.verdict.winner
         return replace(rollout, winner=winner, promoted_at=entry.time, frozen=entry.verdict)

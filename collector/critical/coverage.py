@@ -44,7 +44,7 @@ _STANDS = """written > {until:Int64}
     AND (request_id, occasion) NOT IN {exported:Array(Tuple(String, UInt16))}"""
 _AT_FAULT = f"""{_UNCHECKED} AND stamp.2 != {{baseline:String}} AND report != '{UNANSWERED}'
     AND if(report = 'uncovered', time >= {{step:Float64}}, {_STANDS})"""
-_SUSPECTS = f"SELECT request_id {_AT_FAULT} AND report != 'uncovered'"
+_SUSPECTS = f"{_AT_FAULT} AND report != 'uncovered'"
 _MATCHED = f"""
 SELECT count(), sumMap(mapFromArrays(
     arrayMap(s -> s.2, arrayFilter(s -> s.1 = {{experiment:String}}, stamps) AS its),
@@ -80,7 +80,7 @@ def suspects_among(
     store: Store, rollout: Rollout, requests: Collection[str]
 ) -> list[tuple[str, int]]:
     """Each one's id and when it was written, the newest last."""
-    sql = f"""SELECT request_id, written {_AT_FAULT} AND report != 'uncovered'
+    sql = f"""SELECT request_id, written {_SUSPECTS}
         AND request_id IN {{requests:Array(String)}} ORDER BY written"""
     rows = store.rows(sql, requests=list(requests), **_parameters(rollout, is_live=True))
     return [(request_id, written) for request_id, written in rows]
@@ -88,8 +88,7 @@ def suspects_among(
 
 def all_suspects(store: Store, rollout: Rollout) -> list[Suspect]:
     rows = store.rows(
-        f"""SELECT request_id, {_ARM}, report, subject {_AT_FAULT} AND report != 'uncovered'
-        ORDER BY time, request_id""",
+        f"SELECT request_id, {_ARM}, report, subject {_SUSPECTS} ORDER BY time, request_id",
         **_parameters(rollout, is_live=bool(rollout.log)),
     )
     return list(map(Suspect._make, rows))
@@ -97,8 +96,8 @@ def all_suspects(store: Store, rollout: Rollout) -> list[Suspect]:
 
 def dismissed_suspects(store: Store, rollout: Rollout) -> tuple[Occasion, ...]:
     """As of the freeze, if there was one. A later request may have the same id and still stand."""
-    if rollout.frozen:
-        return rollout.dismissed_at_freeze
+    if freeze := next((entry for entry in rollout.log if entry.verdict), None):
+        return freeze.dismissed_at_freeze
     sql = f"""SELECT request_id, occasion {_UNCHECKED}
         AND report NOT IN ('uncovered', '{UNANSWERED}')
         GROUP BY request_id, occasion HAVING countIf({_STANDS}) = 0 ORDER BY ALL"""
@@ -124,7 +123,9 @@ def read_unchecked(store: Store, rollout: Rollout, *, is_live: bool) -> Permissi
         GROUP BY kind, subject ORDER BY count() DESC, subject LIMIT {_NAMED_DOCUMENTS} BY kind""",
         **about,
     )
-    suspects = store.rows(f"{_SUSPECTS} ORDER BY time, request_id LIMIT {_NAMED_REQUESTS}", **about)
+    suspects = store.rows(
+        f"SELECT request_id {_SUSPECTS} ORDER BY time, request_id LIMIT {_NAMED_REQUESTS}", **about
+    )
     return seen._replace(
         documents={kind: [row[1] for row in documents if row[0] == kind] for kind in (False, True)},
         suspects=[request_id for (request_id,) in suspects],
