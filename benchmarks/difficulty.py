@@ -37,7 +37,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from stopline_client import DifficultyLabeller, ReaskDetector
-from stopline_client.difficulty import LABELS
+from stopline_client.questions.difficulty import LABELS
 
 SCALES = ("naturalness", "appropriateness", "completeness", "faithfulness")
 MOSTLY_YES = 3

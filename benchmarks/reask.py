@@ -33,8 +33,8 @@ from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
-from stopline_client.reask import ReaskDetector, cosine_of, direction, ruling
-from stopline_client.wording import likeness, wording_of
+from stopline_client.questions.reask import ReaskDetector, cosine_of, direction, ruling
+from stopline_client.questions.wording import likeness, wording_of
 
 MOST_FALSE_ALARMS = 0.05
 LANGUAGES = ("Korean", "English")

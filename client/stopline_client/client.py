@@ -8,19 +8,19 @@ from typing import Any, Literal, ParamSpec, Self, SupportsFloat, TypeVar, Unpack
 
 from stopline_client import tickets
 from stopline_client.assign import assign
-from stopline_client.difficulty import DifficultyLabeller
 from stopline_client.events import EventWriter
 from stopline_client.link import Link
 from stopline_client.permissions import PermissionWriter
 from stopline_client.process import CLOSE_SECONDS, Links
 from stopline_client.pseudonyms import Pseudonyms
-from stopline_client.reask import ReaskDetector
+from stopline_client.questions.difficulty import DifficultyLabeller
+from stopline_client.questions.reask import ReaskDetector
+from stopline_client.questions.turns import NOT_GIVEN, Previous
 from stopline_client.request import Attributes, Details, Request
 from stopline_client.routing import Assignment
 from stopline_client.settings import OFF, read_pseudonym_key, read_settings
 from stopline_client.streams import Streams
 from stopline_client.tally import Stats, Tally
-from stopline_client.turns import NOT_GIVEN, Previous
 from stopline_client.values import Id, Time
 
 _READY_POLL_SECONDS = 0.01

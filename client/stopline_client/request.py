@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, Self, SupportsFloat, TypedDict, Unpack
 from stopline_client.assign import assign
 from stopline_client.endings import follows_from, status_of
 from stopline_client.events import FAILED_STATUSES, MAPS
-from stopline_client.reask import Embedding
+from stopline_client.questions.reask import Embedding
+from stopline_client.questions.turns import NOT_GIVEN, Asked, Previous, Turn
 from stopline_client.routing import Assignment
 from stopline_client.streams import Piece, Relay, is_token
-from stopline_client.turns import NOT_GIVEN, Asked, Previous, Turn
 from stopline_client.used import UsedDocuments
 from stopline_client.values import Id
 

@@ -10,9 +10,10 @@ from scipy.stats import mannwhitneyu
 
 from benchmarks import difficulty as benchmark
 from benchmarks import reask
-from stopline_client import DifficultyLabeller, ReaskDetector, cues
-from stopline_client.difficulty import LABELS
-from stopline_client.wording import folded
+from stopline_client import DifficultyLabeller, ReaskDetector
+from stopline_client.questions import cues
+from stopline_client.questions.difficulty import LABELS
+from stopline_client.questions.wording import folded
 from tests.support import mtrag
 
 ROOT = Path(__file__).resolve().parents[2]

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 from benchmarks import reask as benchmark
-from stopline_client import ReaskDetector, wording
+from stopline_client import ReaskDetector
+from stopline_client.questions import wording
 
 PAGE = (Path(__file__).resolve().parents[2] / "docs/client.md").read_text()
 VPN = "How do I reset my VPN password?"

@@ -7,8 +7,8 @@ from array import array
 from collections.abc import Callable, Hashable, Iterable
 from typing import NamedTuple, SupportsFloat
 
-from stopline_client.conversations import LatestTurns
-from stopline_client.wording import Wording, conflict, likeness, threshold_for, wording_of
+from stopline_client.questions.conversations import LatestTurns
+from stopline_client.questions.wording import Wording, conflict, likeness, threshold_for, wording_of
 
 Embedding = Iterable[SupportsFloat]
 

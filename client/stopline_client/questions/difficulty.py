@@ -7,9 +7,10 @@ depends on the answer before it, so those take the label of the question that th
 import time
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
-from stopline_client import cues, values
-from stopline_client.conversations import LatestTurns
-from stopline_client.wording import folded
+from stopline_client import values
+from stopline_client.questions import cues
+from stopline_client.questions.conversations import LatestTurns
+from stopline_client.questions.wording import folded
 
 LABELS = ("easy", "medium", "hard")
 

@@ -7,8 +7,8 @@ import contextlib
 from collections.abc import Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NotRequired, TypedDict
 
-from stopline_client import cues
-from stopline_client.reask import Embedding
+from stopline_client.questions import cues
+from stopline_client.questions.reask import Embedding
 from stopline_client.values import Id, Time
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable
 
-from stopline_client.wording import FILLERS, PRONOUNS, folded, words_of
+from stopline_client.questions.wording import FILLERS, PRONOUNS, folded, words_of
 
 _LONGEST_FRAGMENT = 4
 _LONGEST_LOOKUP = 12

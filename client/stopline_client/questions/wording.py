@@ -4,7 +4,7 @@ import re
 import unicodedata
 from typing import NamedTuple
 
-from stopline_client import english, korean
+from stopline_client.questions import english, korean
 
 KOREAN_THRESHOLD = 0.7
 OTHER_THRESHOLD = 0.75
